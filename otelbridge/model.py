@@ -30,6 +30,13 @@ CATEGORY = "otelbridge.category"
 UNFINISHED = "otelbridge.unfinished"
 STEP = "otelbridge.step"
 COLLECTIVE = "otelbridge.collective"  # names an operation that every rank must reach
+COLLECTIVE_GROUP = "otelbridge.collective.group"  # the name of its process group
+COLLECTIVE_SEQUENCE = "otelbridge.collective.sequence"  # its number in that group, on every rank
+COLLECTIVE_BYTES = "otelbridge.collective.bytes"
+STACK = "otelbridge.stack"  # on a `stacks` span: the stalled thread's frames, outermost first
+OTHER_STACKS = "otelbridge.stack.others"  # on the same span: every other thread's, by thread name
+DEVICE = "otelbridge.device"  # marks a span that is time on this device, such as "cuda:0"
+HOST_TIME = "otelbridge.host_time"  # on a `rank` span: a GPU was in use, and was not timed
 
 # A bare link means "came after". With this attribute it means one of the following instead.
 LINK_KIND = "otelbridge.link.kind"
