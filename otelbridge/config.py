@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
-from collections.abc import Callable
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Literal, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
+
+from otelbridge.notices import warn_once
 
 Signal = Literal["traces", "metrics"]
 PROTOCOLS = ("http/protobuf", "grpc")
@@ -18,6 +21,18 @@ MIN_DISK_BYTES = 256 << 10
 
 _OTLP = "OTEL_EXPORTER_OTLP_"
 _HEADER = re.compile(r"[!#$%&'*+\-.^_`|~\w]+\s*=\s*[ -~]*", re.ASCII)
+_GRPC_TARGET = re.compile(r"unix:(///|(?!//))\S+|unix-abstract:\S+|dns:///\S+")
+_OTLP_EXPORTERS = {"otlp", "otelbridge"}
+_FOREVER = (2**31 - 1) / 1000  # The specification suggests this many seconds for "no limit".
+_SHORTEST_PERIOD_S = 0.01  # A period of 0 must not make the export thread spin.
+_WITHOUT_EFFECT = (
+    "OTEL_BSP_EXPORT_TIMEOUT",
+    "OTEL_BSP_MAX_EXPORT_BATCH_SIZE",
+    "OTEL_BSP_MAX_QUEUE_SIZE",
+    "OTEL_CONFIG_FILE",
+    "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION",
+    "OTEL_METRIC_EXPORT_TIMEOUT",
+)
 _T = TypeVar("_T")
 
 
@@ -50,15 +65,68 @@ class Settings(Struct, frozen=True):
     disabled: bool
 
 
+class SpanLimits(Struct, frozen=True):
+    """The standard limits on one span. None means that there is no limit."""
+
+    attributes: int | None = 128
+    value_length: int | None = None
+    events: int | None = 128
+    links: int | None = None  # The standard 128 would cut a large merge or batch short.
+    event_attributes: int | None = 128
+    link_attributes: int | None = 128
+
+
+def span_limits() -> SpanLimits:
+    """Reads the standard variables. A value that is no limit is ignored, with a notice."""
+    count = "OTEL_ATTRIBUTE_COUNT_LIMIT"
+    variables = {
+        "attributes": (count, "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"),
+        "value_length": (
+            "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT",
+            "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT",
+        ),
+        "events": ("OTEL_SPAN_EVENT_COUNT_LIMIT",),
+        "links": ("OTEL_SPAN_LINK_COUNT_LIMIT",),
+        "event_attributes": (count, "OTEL_EVENT_ATTRIBUTE_COUNT_LIMIT"),
+        "link_attributes": (count, "OTEL_LINK_ATTRIBUTE_COUNT_LIMIT"),
+    }
+    limits = {}
+    for field, names in variables.items():
+        for name in names:  # The specific variable comes last, so that it wins.
+            if re.fullmatch(r"\d{1,18}", value := environment(name)):
+                limits[field] = int(value)
+            elif value:
+                warn_once(name, "%s is ignored, as %r is not a whole number", name, value)
+    return SpanLimits(**limits)
+
+
+def environment(*names: str) -> str:
+    """The first of these variables that is set. An empty one counts as unset."""
+    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
+
+
+@contextmanager
+def empty_variables_unset() -> Iterator[None]:
+    """The specification reads an empty variable as unset, but the SDK takes it for a value."""
+    empty = [name for name in os.environ if name.startswith("OTEL_") and not environment(name)]
+    hidden = {name: os.environ.pop(name, "") for name in empty}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
 def masked(url: str) -> str:
     """`url` without the parts that can hold a secret."""
+    if _GRPC_TARGET.fullmatch(url):
+        return url
     parts = urlsplit(url if "://" in url else "//" + url)
     shown = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="")
     return shown.geturl().removeprefix("//")
 
 
 def _masked_guess(text: str) -> str:
-    """For what is no URL, where a secret could be anywhere but in the scheme and the host."""
+    """Masks text that is not a URL, in which only the scheme and the host are safe to show."""
     scheme, separator, rest = text.partition("://")
     rest = re.split(r"[?#]", rest or scheme)[0]
     unsure = "@" in text and "@" not in rest
@@ -72,14 +140,20 @@ def secrets(destination: Destination) -> list[str]:
     headers = (os.environ.get(name, "") for name in _variables(destination.signal, "HEADERS"))
     parts = urlsplit(destination.url)
     pairs = [*",".join(headers).split(","), *parts.query.split("&")]
-    values = [parts.password or "", *(unquote(pair.partition("=")[2]) for pair in pairs)]
+    values = [parts.password or "", *(pair.partition("=")[2] for pair in pairs)]
+    values += [*map(unquote, values)]
+    if parts.username:  # This is how the URL's credentials travel in a header.
+        values.append(b64encode(unquote(parts.netloc.rpartition("@")[0]).encode()).decode())
     return [word for value in values for word in value.split() if len(word) > 3]
 
 
-def compression(destination: Destination) -> str:
-    """As the variables name it. The resolver has checked them."""
-    values = (os.environ.get(name, "") for name in _variables(destination.signal, "COMPRESSION"))
-    return next((value.strip().lower() for value in values if value.strip()), "none")
+def otlp_option(destination: Destination, suffix: str) -> str:
+    """The value of OTEL_EXPORTER_OTLP_ + `suffix`, or of its form for this signal."""
+    return environment(*_variables(destination.signal, suffix))
+
+
+def timeout_s(destination: Destination) -> float:
+    return min(_number(otlp_option(destination, "TIMEOUT") or "10") or _FOREVER, _FOREVER)
 
 
 class Resolver:
@@ -94,50 +168,58 @@ class Resolver:
         preference = _OTLP + "METRICS_TEMPORALITY_PREFERENCE"
         trace_dir = self._get("trace_dir", _directory, "OTELBRIDGE_TRACE_DIR")
         max_disk_bytes = self._get("max_disk_bytes", _size, "OTELBRIDGE_MAX_DISK_BYTES")
-        delay_ms = self._get("span_delay_s", _number, "OTEL_BSP_SCHEDULE_DELAY")
-        interval_ms = self._get("metric_interval_s", _number, "OTEL_METRIC_EXPORT_INTERVAL")
+        delay_s = self._get("span_delay_s", _period_s, "OTEL_BSP_SCHEDULE_DELAY")
+        interval_s = self._get("metric_interval_s", _period_s, "OTEL_METRIC_EXPORT_INTERVAL")
+        chrome = self._get("chrome", _one_of(*CHROME_MODES), "OTELBRIDGE_CHROME")
+        if chrome is None and "chrome" in _exporters("traces"):
+            chrome, self.sources["chrome"] = "always", "OTEL_TRACES_EXPORTER"
+        if unused := ", ".join(filter(environment, _WITHOUT_EFFECT)):
+            warn_once(unused, "its own export ignores %s", unused)
         preferred = self._get("delta_metrics", temporality, preference)
         return Settings(
             service_name=self._get("service_name", _name, "OTEL_SERVICE_NAME"),
             traces=self._destination("traces"),
             metrics=self._destination("metrics"),
             trace_dir=trace_dir or os.path.abspath("otelbridge-traces"),
-            chrome=self._get("chrome", _one_of(*CHROME_MODES), "OTELBRIDGE_CHROME") or "fallback",
+            chrome=chrome or "fallback",
             run_id=self._get("run_id", _run_id, "OTELBRIDGE_RUN_ID"),
             max_disk_bytes=max_disk_bytes or 1 << 30,
-            span_delay_s=(delay_ms or 2000) / 1000,
-            metric_interval_s=(interval_ms or 60_000) / 1000,
+            span_delay_s=delay_s or 2.0,
+            metric_interval_s=interval_s or 60.0,
             delta_metrics=preferred in ("delta", "lowmemory"),
             disabled=self._get("disabled", _lower, "OTEL_SDK_DISABLED") == "true",
         )
 
     def _destination(self, signal: Signal) -> Destination | None:
-        protocol = self._get("protocol", _one_of(*PROTOCOLS), *_variables(signal, "PROTOCOL"))
-        protocol = protocol or PROTOCOLS[0]
+        exporters = _exporters(signal)
+        protocol = self._get("protocol", _protocol, *_variables(signal, "PROTOCOL"))
         variables = _variables(signal, "ENDPOINT")
-        url = self._get("endpoint", lambda value: _url(value, protocol), *variables)
-        exporters = os.environ.get(switch := f"OTEL_{signal.upper()}_EXPORTER", "")
-        if url is None:
+        if (url := self._get("endpoint", str, *variables)) is None:
             return None
         self.sources[signal] = source = self.sources["endpoint"]
-        if exporters.strip().lower() == "none":
-            self.sources[signal] = switch
+        is_target = _GRPC_TARGET.fullmatch(url)
+        protocol = protocol or ("grpc" if is_target else PROTOCOLS[0])
+        if protocol != "grpc" and (is_target or (source in variables and _is_host_and_port(url))):
+            warn_once(source, "%s is ignored, as %r needs the protocol grpc", source, masked(url))
+            return None
+        url = self._get("endpoint", lambda value: _url(value, protocol), *variables) or url
+        if exporters == {"none"} or (source in variables and not exporters & _OTLP_EXPORTERS):
+            self.sources[signal] = f"OTEL_{signal.upper()}_EXPORTER"
             return None
         if protocol != "grpc" and source != variables[0]:
             parts = urlsplit(url)
             # A base URL is meant, but the path is pasted in so often that we know what it means.
             base = parts.path.rstrip("/").removesuffix("/v1/traces")
             url = parts._replace(path=f"{base}/v1/{signal}").geturl()
-        self._check_exporter_variables(signal, protocol)
+        self._check_exporter_variables(signal)
         return Destination(signal, url, protocol)
 
-    def _check_exporter_variables(self, signal: Signal, protocol: str) -> None:
+    def _check_exporter_variables(self, signal: Signal) -> None:
         """The exporters read these themselves, but would log a bad header or ignore a typo."""
-        compressions = ("none", "gzip") if protocol == "grpc" else ("none", "gzip", "deflate")
         checks: dict[str, Callable[[Any], object]] = {
             "HEADERS": _headers,
             "TIMEOUT": _number,
-            "COMPRESSION": _one_of(*compressions),
+            "COMPRESSION": _one_of("none", "gzip", "deflate"),
             "CERTIFICATE": _existing,
             "CLIENT_CERTIFICATE": _existing,
             "CLIENT_KEY": _existing,
@@ -149,7 +231,7 @@ class Resolver:
         source, value = setting, self._arguments.get(setting)
         for variable in variables:
             if value is None:
-                source, value = variable, os.environ.get(variable, "").strip() or None
+                source, value = variable, environment(variable) or None
         if value is None:
             return None
         self.sources[setting] = source
@@ -161,6 +243,23 @@ class Resolver:
 
 def _variables(signal: Signal, suffix: str) -> tuple[str, str]:
     return f"{_OTLP}{signal.upper()}_{suffix}", _OTLP + suffix
+
+
+def _exporters(signal: Signal) -> set[str]:
+    variable = f"OTEL_{signal.upper()}_EXPORTER"
+    names = set(environment(variable).lower().replace(",", " ").split()) or {"otlp"}
+    known = {*_OTLP_EXPORTERS, "none", *(["chrome"] if signal == "traces" else [])}
+    if unknown := ", ".join(sorted(names - known)):
+        effect = "" if names & _OTLP_EXPORTERS else "; add otlp to use the endpoint variables"
+        warn_once(variable, "its own export ignores %s in %s%s", unknown, variable, effect)
+    return names
+
+
+def _protocol(value: object) -> str:
+    if _lower(value) == "http/json":
+        warn_once("http/json", "http/json is not supported, so http/protobuf is used")
+        return PROTOCOLS[0]
+    return _one_of(*PROTOCOLS)(value)
 
 
 def _lower(value: object) -> str:
@@ -187,12 +286,14 @@ def _run_id(value: object) -> str:
 
 
 def _number(value: str) -> float:
-    try:
-        if 0 < float(value) < math.inf:
+    with suppress(ValueError):
+        if float(value) >= 0:
             return float(value)
-    except ValueError:
-        pass
-    raise ValueError(f"is {value!r}; use a positive number, with no unit")
+    raise ValueError(f"is {value!r}; use a number, 0 or more, with no unit")
+
+
+def _period_s(milliseconds: str) -> float:
+    return min(max(_number(milliseconds) / 1000, _SHORTEST_PERIOD_S), _FOREVER)
 
 
 def _size(value: object) -> int:
@@ -221,15 +322,23 @@ def _existing(value: str) -> str:
 
 def _headers(value: str) -> str:
     for number, entry in enumerate(value.split(","), 1):
-        if entry.strip() and not _HEADER.fullmatch(unquote(entry).strip()):
+        if entry.strip() and not _HEADER.fullmatch(entry.strip()):
             raise ValueError(f"has a bad entry, number {number}; use name=value,name=value")
+    if re.search("[^ -~]", unquote(value).strip()):
+        warn_once("headers", "what is not printable ASCII in a header is sent percent-encoded")
     return value
+
+
+def _is_host_and_port(text: str) -> bool:
+    return re.fullmatch(r"([\w.-]+|\[[\w:.]+\]):\d+", text) is not None
 
 
 def _url(value: object, protocol: str) -> str:
     example = "http://localhost:4317" if protocol == "grpc" else "http://localhost:4318"
     url = str(value).strip()
-    bare = protocol == "grpc" and "://" not in url  # host:port, which gRPC takes to mean TLS
+    if _GRPC_TARGET.fullmatch(url):
+        return url
+    bare = protocol == "grpc" and "://" not in url  # gRPC takes host:port to mean TLS.
     try:
         parts = urlsplit("//" + url if bare else url)
         valid = isinstance(value, str) and parts.hostname and parts.port != 0

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct, json, structs
 
-from otelbridge.model import PID, PROCESS_NAME, Attributes, Sample
+from otelbridge.model import HOST_NAME, PID, PROCESS_NAME, RANK, RUN_ID, Attributes, Sample
 
 # Six to a decade, from a microsecond to past an hour.
 BOUNDS = tuple(
@@ -111,13 +111,32 @@ def series_for(totals: Totals, sample: Sample, instance: str) -> Series:
     resource = {k: v for k, v in sample.resource.items() if k not in (PID, PROCESS_NAME)}
     key = json.encode([sample.name, sample.attributes, resource], order="sorted")
     if key not in totals:
-        # Prometheus tells writers apart by this alone.
-        place = (resource.get(name) for name in ("host.name", "otelbridge.rank"))
-        parts = [resource.get(INSTANCE), *place, instance]
-        resource[INSTANCE] = "/".join(str(part) for part in parts if part is not None)
+        resource[INSTANCE] = _instance_id(resource, instance)
         about = sample.name, sample.kind, sample.unit, sample.attributes
         totals[key] = Series(*about, resource, sample.time_ns - 1)
     return totals[key]
+
+
+def _instance_id(resource: Attributes, *rest: object) -> str:
+    """Prometheus tells writers apart by this alone."""
+    parts = [*map(resource.get, (INSTANCE, HOST_NAME, RANK)), *rest]
+    return "/".join(str(part) for part in parts if part is not None) or "file"
+
+
+def with_instance(resource: Attributes) -> Attributes:
+    """One process's resource, with a `service.instance.id` if it has none."""
+    return {INSTANCE: _instance_id(resource, resource.get(RUN_ID), resource.get(PID)), **resource}
+
+
+def gauge_points(samples: Iterable[Sample]) -> list[Series]:
+    """The last sample of each series in each millisecond, as Prometheus refuses a second one."""
+    points: dict[tuple[bytes, int], Series] = {}
+    for sample in sorted(samples, key=lambda sample: sample.time_ns):
+        resource = with_instance(sample.resource)
+        about = sample.name, sample.kind, sample.unit, sample.attributes, resource
+        key = json.encode(about, order="sorted"), sample.time_ns // 1_000_000
+        points[key] = Series(*about, 0, sample.time_ns, sample.value)
+    return list(points.values())
 
 
 def snapshot(totals: Totals) -> Totals:

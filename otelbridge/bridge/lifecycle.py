@@ -14,7 +14,7 @@ from otelbridge.bridge import standby
 from otelbridge.bridge.member import Member
 from otelbridge.bridge.run import VARIABLE
 from otelbridge.deliver.ledger import CHROME, PATIENCE_S, Stats
-from otelbridge.record import frames, steps, traces
+from otelbridge.record import frames, sdk_spans, steps, traces
 from otelbridge.record.outlets import SAMPLES, SPANS
 from otelbridge.sdk.spans import Guarded
 
@@ -119,6 +119,7 @@ def activate(bridge: Bridge, member: Member, *, is_family: bool) -> None:
     global current
     current = bridge
     run = member.run
+    sdk_spans.own_provider().set_resource(member.resource())
     steps.this_launch = steps.Launch(run.settings.run_id, run.token if is_family else None)
     for outlet in (SPANS, SAMPLES):
         outlet.connect(member)

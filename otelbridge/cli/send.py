@@ -87,7 +87,7 @@ def _settings(endpoint: str | None, protocol: str | None, manifests: list[Manife
     resolver = Resolver(endpoint=endpoint, protocol=protocol)
     settings = resolver.settings()
     if settings.traces is None and "traces" in resolver.sources:
-        raise ValueError(f"{resolver.sources['traces']} is none; unset it to send")
+        raise ValueError(f"{resolver.sources['traces']} turns sending off; unset it to send")
     named = {_destinations(each) for each in manifests if each.traces_to}
     if settings.traces is None and len(named) == 1:
         traces, metrics = named.pop()

@@ -38,7 +38,9 @@ def try_endpoint(destination: Destination) -> Failure | None:
 
 
 def advice(destination: Destination, failure: Failure) -> str:
-    url = destination.url
+    url = destination.url.removeprefix("dns:///")
+    if url.startswith(("unix:", "unix-abstract:")):
+        return _ADVICE.get(failure.cause, "")
     parts = urlsplit(url if "://" in url else f"https://{url}")
     wants_tls, wants_grpc = parts.scheme == "https", destination.protocol == "grpc"
     address = parts.hostname or "", parts.port or (443 if wants_tls else 80)
@@ -61,13 +63,13 @@ def advice(destination: Destination, failure: Failure) -> str:
             "this is an HTTP port; use the protocol http/protobuf, or the gRPC port, usually 4317"
         )
     if speaks_tls and failure.cause == "connection":
-        return _ADVICE["tls"]  # a missing client certificate looks like a dropped connection
+        return _ADVICE["tls"]  # A missing client certificate looks like a dropped connection.
     return _ADVICE.get(failure.cause, "")
 
 
 def _speaks_tls(address: tuple[str, int]) -> bool:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # nothing is sent
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # No data is sent.
     context.set_alpn_protocols(["h2", "http/1.1"])
     try:
         with socket.create_connection(address, _TIMEOUT_S) as plain:

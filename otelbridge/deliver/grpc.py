@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from typing import Any
 
@@ -49,10 +48,10 @@ class GrpcTransport:
     def send(self, body: bytes) -> Receipt:
         _, headers, timeout_s = self._connection
         try:
-            timeout = None if math.isinf(timeout_s) else timeout_s
-            return receipt(self._export(body, metadata=headers, timeout=timeout), self.destination)
+            response = self._export(body, metadata=headers, timeout=timeout_s)
         except grpc.RpcError as error:
             raise self._failure(error) from None
+        return receipt(response, self.destination)
 
     def close(self) -> None:
         self._connection.channel.close()
@@ -77,7 +76,7 @@ def _retry_delay(error: Any) -> float | None:
     try:
         details = Status.FromString(trailers.get("grpc-status-details-bin", b"")).details
         found = [detail.value for detail in details if detail.Is(RetryInfo.DESCRIPTOR)]
-        if "google.rpc.retryinfo-bin" in trailers:  # the spelling that Python's SDK looks for
+        if "google.rpc.retryinfo-bin" in trailers:  # Python's SDK looks for this spelling.
             found.append(trailers["google.rpc.retryinfo-bin"])
         return RetryInfo.FromString(found[0]).retry_delay.ToNanoseconds() / 1e9 if found else None
     except (DecodeError, ValueError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import re
 import time
 import zlib
 from contextlib import suppress
@@ -10,6 +11,8 @@ from email.utils import parsedate_to_datetime
 from urllib.parse import urljoin, urlsplit
 
 import requests
+from google.protobuf.message import DecodeError
+from google.rpc.status_pb2 import Status
 
 from otelbridge.config import Destination, masked
 from otelbridge.deliver.transport import (
@@ -27,6 +30,8 @@ _RETRYABLE = (429, 502, 503, 504)
 _NO_SUCH_SIGNAL = (404, 405, 501)
 _FOLLOWED = (301, 302, 307, 308)
 _MAX_REDIRECTS = 5
+# A protobuf reply can begin with a newline and "<", which are a field's tag and its length.
+_WEB_PAGE = re.compile(rb"\s*<(!doctype|!--|\?xml|[a-z][a-z0-9]*[ >])", re.IGNORECASE)
 
 
 class HttpTransport:
@@ -43,7 +48,7 @@ class HttpTransport:
         for _ in range(_MAX_REDIRECTS):
             response = self._post(url, body)
             if response.status_code not in _FOLLOWED or "Location" not in response.headers:
-                return self._judge(response)
+                return self._receipt(response)
             url = self._redirected(url, response.headers["Location"])
         raise Refused("it redirects in a loop", "redirect")
 
@@ -77,28 +82,25 @@ class HttpTransport:
         return quotable(getattr(error, "strerror", None) or type(error).__name__, self.destination)
 
     def _redirected(self, url: str, location: str) -> str:
-        """Only within the server that the user named, which alone may see the headers."""
+        """Stays on the server that the user named, as no other may see the headers."""
         with suppress(ValueError):
             target = urljoin(url, location)
             here, there = urlsplit(url), urlsplit(target)
-            if (here.scheme, here.hostname, here.port) == (
-                there.scheme,
-                there.hostname,
-                there.port,
-            ):
+            if all(getattr(here, k) == getattr(there, k) for k in ("scheme", "hostname", "port")):
                 return target
         shown = "elsewhere"
         with suppress(ValueError):
             shown = quotable(masked(location), self.destination)
         raise Refused(f"it redirects to {shown}; name that as the endpoint to go there", "redirect")
 
-    def _judge(self, response: requests.Response) -> Receipt:
+    def _receipt(self, response: requests.Response) -> Receipt:
         status = response.status_code
-        reason = quotable(f"HTTP {status} {response.reason or ''}", self.destination)
         if 200 <= status < 300:
-            if response.content.lstrip().startswith(b"<"):
+            if _WEB_PAGE.match(response.content):
                 raise Unsupported("it answers with a web page, not with OTLP", "page")
             return receipt(response.content, self.destination)
+        parts = f"HTTP {status} {response.reason or ''}".strip(), _explanation(response.content)
+        reason = quotable(": ".join(filter(None, parts)), self.destination)
         if status in _RETRYABLE:
             raise Later(reason, "busy", _retry_after(response.headers.get("Retry-After", "")))
         if status == 413:
@@ -106,6 +108,15 @@ class HttpTransport:
         if status in _NO_SUCH_SIGNAL:
             raise Unsupported(reason, "path")
         raise Refused(reason, "credentials" if status in (401, 403) else "")
+
+
+def _explanation(body: bytes) -> str:
+    """OTLP asks for a Status message, but many servers explain a refusal in text or JSON."""
+    with suppress(DecodeError):
+        if message := Status.FromString(body).message:
+            return str(message)
+    text = " ".join(body[:10_000].decode(errors="replace").split())
+    return text if text.isprintable() and not _WEB_PAGE.match(body) else ""
 
 
 def _retry_after(header: str) -> float | None:

@@ -1,4 +1,4 @@
-"""A way to one OTLP endpoint, and what the endpoint can make of a request."""
+"""The interface to one OTLP endpoint, and the ways in which a request can fail."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Later(Failure):
 
 class Refused(Failure):
     def postponed(self) -> Later:
-        """For when the address or the credentials are at fault, and the data is worth keeping."""
+        """Keeps the data for later, when the address or the credentials are at fault."""
         return Later(str(self), self.cause, math.inf)
 
 
@@ -55,13 +55,13 @@ class Transport(Protocol):
 
 def quotable(words: str, destination: Destination) -> str:
     """A server's words, fit for one line of a log."""
-    for secret in secrets(destination):
+    for secret in sorted(secrets(destination), key=len, reverse=True):
         words = words.replace(secret, "***")
     return "".join(c if c.isprintable() else " " for c in words[:300]).strip()
 
 
 def receipt(response: bytes, destination: Destination) -> Receipt:
-    try:  # the metrics response has the same shape
+    try:  # The metrics response has the same shape.
         partial = ExportTraceServiceResponse.FromString(response).partial_success
     except DecodeError:
         return Receipt()

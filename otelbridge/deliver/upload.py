@@ -13,7 +13,7 @@ from otelbridge.deliver.backlog import Tally
 from otelbridge.deliver.transport import Failure, Later, Receipt, TooLarge, Unsupported
 from otelbridge.formats.otlp.encode import encode_spans
 from otelbridge.model import RUN_ID, Sample, Span
-from otelbridge.notices import Notices
+from otelbridge.notices import Notices, log
 from otelbridge.sdk.metrics import encoded, metrics_data
 from otelbridge.totals import Series, Totals
 
@@ -101,15 +101,15 @@ class _Endpoint:
 
 
 def _series(samples: list[Sample]) -> list[Series]:
-    """Every gauge point as it is; histograms and counters added up."""
-    gauges = []
+    """Gauges point by point; histograms and counters added up."""
+    readings = [sample for sample in samples if sample.kind == "gauge"]
+    gauges = totals.gauge_points(readings)
+    if merged := len(readings) - len(gauges):
+        log.warning("otelbridge: %d gauge samples gave way to a later one within 1 ms", merged)
     summed: Totals = {}
     values: dict[int, list[Sample]] = {}
     for sample in samples:
-        if sample.kind == "gauge":
-            about = sample.name, sample.kind, sample.unit, sample.attributes, sample.resource
-            gauges.append(Series(*about, 0, sample.time_ns, sample.value))
-        else:
+        if sample.kind != "gauge":
             series = totals.series_for(summed, sample, str(sample.resource.get(RUN_ID, "file")))
             values.setdefault(id(series), []).append(sample)
             series.add_exemplar(sample)

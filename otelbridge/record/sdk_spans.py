@@ -92,11 +92,11 @@ sampler = providers.SwitchableSampler()
 
 
 @cache
-def own_provider() -> sdk.TracerProvider:
+def own_provider() -> providers.OwnProvider:
     """One for the life of the process, so that tracers outlive a second `configure()`."""
     provider = providers.OwnProvider(
         sampler,
-        Resource.get_empty(),  # the journal has the real one
+        Resource.get_empty(),  # Each `configure()` sets the real one.
         shutdown_on_exit=False,
         id_generator=providers.Ids(ids.new_trace_id, ids.new_span_id),
         span_limits=providers.generous_limits(),

@@ -7,9 +7,11 @@ of theirs sends encoded bytes or tells why a request failed, so we take the conn
 from __future__ import annotations
 
 import importlib
+import string
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
-from otelbridge.config import Destination, compression
+from otelbridge.config import Destination, empty_variables_unset, otlp_option, timeout_s
 
 _EXPORTERS = {
     "traces": ("trace_exporter", "OTLPSpanExporter"),
@@ -18,7 +20,7 @@ _EXPORTERS = {
 # gRPC would otherwise wait up to two minutes before it tries a returning server again.
 _CHANNEL_OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.min_reconnect_backoff_ms", 5000),  # despite its name, the time allowed to connect
+    ("grpc.min_reconnect_backoff_ms", 5000),  # This is the time allowed to connect.
     ("grpc.max_reconnect_backoff_ms", 1000),
     ("grpc.use_local_subchannel_pool", 1),
 )
@@ -42,24 +44,38 @@ class GrpcConnection(NamedTuple):
 def _exporter(package: str, destination: Destination, **options: Any) -> Any:
     module, name = _EXPORTERS[destination.signal]
     found = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}")
-    return getattr(found, name)(endpoint=destination.url, **options)
+    with empty_variables_unset():
+        return getattr(found, name)(endpoint=destination.url, **options)
+
+
+def _sendable(headers: Any) -> dict[str, str]:
+    """A variable can encode any character, but a header carries only printable ASCII."""
+    safe = string.punctuation + " "
+    return {name: quote(value, safe) for name, value in dict(headers).items()}
 
 
 def http_connection(destination: Destination) -> HttpConnection:
     exporter = _exporter("http", destination)
-    method = exporter._compression.value
     if client := getattr(exporter, "_client", None):
-        session = client._transport._session
+        session, headers = client._transport._session, client._headers
         tls = session.verify, session.cert
-        return HttpConnection(session, client._headers, client._timeout, method, *tls)
-    tls = exporter._certificate_file, exporter._client_cert  # before the exporters shared a client
-    return HttpConnection(exporter._session, {}, exporter._timeout, method, *tls)
+    else:  # Older exporters have no client.
+        session, headers = exporter._session, exporter._headers
+        tls = exporter._certificate_file, exporter._client_cert
+    method = exporter._compression.value
+    return HttpConnection(session, _sendable(headers), timeout_s(destination), method, *tls)
 
 
 def grpc_connection(destination: Destination) -> GrpcConnection:
     from grpc import Compression
 
     # Left to read the variable, the exporter raises on "none", which is a standard value.
-    method = Compression.Gzip if compression(destination) == "gzip" else Compression.NoCompression
-    exporter = _exporter("grpc", destination, channel_options=_CHANNEL_OPTIONS, compression=method)
-    return GrpcConnection(exporter._channel, exporter._headers, exporter._timeout)
+    methods = {"gzip": Compression.Gzip, "deflate": Compression.Deflate}
+    method = methods.get(otlp_option(destination, "COMPRESSION").lower(), Compression.NoCompression)
+    options = {"channel_options": _CHANNEL_OPTIONS, "compression": method}
+    is_local = destination.url.startswith(("unix:", "unix-abstract:"))
+    if is_local and not otlp_option(destination, "CERTIFICATE"):
+        options["insecure"] = True
+    exporter = _exporter("grpc", destination, **options)
+    headers = tuple(_sendable(exporter._headers).items())
+    return GrpcConnection(exporter._channel, headers, timeout_s(destination))

@@ -20,6 +20,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from otelbridge import totals
+from otelbridge.config import environment
 from otelbridge.formats.values import plain_attributes
 from otelbridge.model import OWN_SCOPE, RANK, Attributes
 from otelbridge.notices import warn_once
@@ -121,7 +122,7 @@ class Readers:
     """One bridge's dealings with the SDK's metrics."""
 
     def __init__(self, readers: Sequence[export.MetricReader], resource: Attributes) -> None:
-        self._resource = Resource(resource)
+        self._resource = Resource(totals.with_instance(resource))
         _register([reader for reader in readers if reader._collect is None], self._resource)
         theirs: Any = installed()
         storages = theirs._measurement_consumer._reader_storages if theirs else ()
@@ -153,7 +154,14 @@ class Readers:
 def _register(readers: list[export.MetricReader], resource: Resource) -> None:
     global _own
     if _own is None and isinstance(api.get_meter_provider(), api_state._ProxyMeterProvider):
-        _own = _OwnProvider([_own_reader, *readers], resource, shutdown_on_exit=False)
+        # Left to read the variable, the SDK raises if it is empty or in capitals.
+        filters = {
+            "always_on": sdk.AlwaysOnExemplarFilter,
+            "always_off": sdk.AlwaysOffExemplarFilter,
+        }
+        chosen = environment("OTEL_METRICS_EXEMPLAR_FILTER").lower()
+        exemplars = filters.get(chosen, sdk.TraceBasedExemplarFilter)()
+        _own = _OwnProvider([_own_reader, *readers], resource, exemplars, shutdown_on_exit=False)
         # As with the tracer provider, the application may still set its own.
         api_state._METER_PROVIDER = _own
         api_state._PROXY_METER_PROVIDER.on_set_meter_provider(_own)

@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from opentelemetry import trace as api
 from opentelemetry.sdk import trace as sdk
@@ -14,8 +15,9 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import sampling
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 
+from otelbridge.config import empty_variables_unset, span_limits
 from otelbridge.formats.values import plain_attributes
-from otelbridge.model import Attributes
+from otelbridge.model import PID, Attributes
 
 _KEEP = sampling.Decision.RECORD_AND_SAMPLE
 _lent: list[api.TracerProvider] = []
@@ -47,21 +49,32 @@ class Ratio(NamedTuple):
 
 
 def environment_sampler() -> sampling.Sampler:
-    return sampling._get_from_env_or_default()
+    with empty_variables_unset():
+        return sampling._get_from_env_or_default()
 
 
 def environment_resource() -> Attributes:
     attributes = plain_attributes(Resource.create().attributes)
     if "service.instance.id" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):
-        attributes.pop("service.instance.id", None)  # random, and a fork would share it
+        attributes.pop("service.instance.id", None)  # It is random, and a fork would share it.
     return attributes
 
 
 def generous_limits() -> sdk.SpanLimits:
-    """The SDK's limits, but for the 128 links that would cut a large merge or batch short."""
-    if "OTEL_SPAN_LINK_COUNT_LIMIT" in os.environ:
-        return sdk.SpanLimits()
-    return sdk.SpanLimits(max_links=sdk.SpanLimits.UNSET)
+    """Our span limits, for the spans that the SDK makes."""
+    ours = span_limits()
+    limits = {
+        "max_attributes": ours.attributes,
+        "max_span_attributes": ours.attributes,
+        "max_attribute_length": ours.value_length,
+        "max_span_attribute_length": ours.value_length,
+        "max_events": ours.events,
+        "max_links": ours.links,
+        "max_event_attributes": ours.event_attributes,
+        "max_link_attributes": ours.link_attributes,
+    }
+    unset = sdk.SpanLimits.UNSET
+    return sdk.SpanLimits(**{name: unset if n is None else n for name, n in limits.items()})
 
 
 class SwitchableSampler(sampling.Sampler):
@@ -70,12 +83,12 @@ class SwitchableSampler(sampling.Sampler):
     def __init__(self) -> None:
         self.chosen: sampling.Sampler = sampling.DEFAULT_ON
 
-    def should_sample(  # type: ignore[override]  # as a tracer calls it
+    def should_sample(  # type: ignore[override]
         self, context: Any, trace_id: int, name: str, *rest: Any, **options: Any
     ) -> sampling.SamplingResult:
         if self.chosen is not sampling.DEFAULT_ON or len(rest) < 2:
             return self.chosen.should_sample(context, trace_id, name, *rest, **options)
-        # The same answer as the default gives, with one look at the parent instead of two.
+        # This gives the default's answer, with one look at the parent instead of two.
         parent, attributes = api.get_current_span(context).get_span_context(), rest[1]
         if not parent.is_valid:
             return sampling.SamplingResult(_KEEP, attributes)
@@ -87,9 +100,29 @@ class SwitchableSampler(sampling.Sampler):
 
 
 class OwnProvider(sdk.TracerProvider):
+    """Outlives each `configure()`, so its resource can change under its tracers."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._handed_out: WeakSet[Any] = WeakSet()
+        self._tracers_lock = threading.Lock()  # Older SDKs have none.
+
+    def get_tracer(self, *arguments: Any, **options: Any) -> api.Tracer:
+        tracer = super().get_tracer(*arguments, **options)
+        with self._tracers_lock:
+            self._handed_out.add(tracer)
+        return tracer
+
+    def set_resource(self, attributes: Attributes) -> None:
+        self._resource = Resource(attributes)
+        with self._tracers_lock:
+            for tracer in self._handed_out:
+                tracer.resource = self._resource
+
     def _handle_fork(self) -> None:
         # The SDK also detects the resource anew here, in threads, which can deadlock the child.
         self._tracers_lock = threading.Lock()
+        self.set_resource({**self._resource.attributes, PID: os.getpid()})
 
 
 class Ids(IdGenerator):
@@ -125,7 +158,7 @@ def processors_of(provider: sdk.TracerProvider) -> tuple[sdk.SpanProcessor, ...]
 
 
 def put_first(provider: sdk.TracerProvider, processor: sdk.SpanProcessor) -> None:
-    """First, so that on a flush or a shutdown it can still hand spans to the others."""
+    """It goes first, so that a flush or a shutdown can still hand spans to the others."""
     group = provider._active_span_processor
     with group._lock:
         group._span_processors = (processor, *group._span_processors)

@@ -13,7 +13,7 @@ from functools import cache, wraps
 from typing import Any
 
 import ray
-from opentelemetry import propagate
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from ray._private.auto_init_hook import auto_init_ray
 from ray._private.function_manager import FunctionActorManager
 from ray._private.worker import Worker, global_worker
@@ -27,6 +27,13 @@ from otelbridge.record.decorating import decorate
 from otelbridge.record.outlets import SPANS
 from otelbridge.record.timeline import Timeline
 from otelbridge.sdk.context import Context, attach, detach
+
+propagate: Any
+try:
+    from opentelemetry import propagate
+except ValueError as error:  # OTEL_PROPAGATORS names one that is not installed.
+    warn_once("propagators", "OTEL_PROPAGATORS is ignored: %s", error)
+    propagate = TraceContextTextMapPropagator()
 
 ACTOR_ID = "ray.actor_id"
 TASKS = Timeline("ray", keep=0)
