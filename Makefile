@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --editable
+BUILT_FROM := pyproject.toml setup.py $(wildcard otelbridge/native/*.[ch])
 
 # Where .ci/run puts the programs that some tests need. Without them, those tests skip.
 export PATH := $(PATH):$(CURDIR)/.backends/programs/bin:$(CURDIR)/.backends/zero-code/bin
@@ -31,10 +32,10 @@ dev: .venv/test.stamp .venv/lint.stamp
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/package.stamp: pyproject.toml | $(BIN)/python
+.venv/package.stamp: $(BUILT_FROM) | $(BIN)/python
 	$(INSTALL) .
 	touch $@
 
-.venv/test.stamp .venv/lint.stamp: .venv/%.stamp: pyproject.toml | $(BIN)/python
+.venv/test.stamp .venv/lint.stamp: .venv/%.stamp: $(BUILT_FROM) | $(BIN)/python
 	$(INSTALL) '.[$*]'
 	touch $@

@@ -10,18 +10,18 @@ from otelbridge.bridge import configure
 from otelbridge.bridge import join_inherited_run as _join_inherited_run
 from otelbridge.model import VERSION as __version__
 from otelbridge.model import Event, Link, Sample, Scope, Span, Status
-from otelbridge.record.batch import TimeCardList
-from otelbridge.record.meters import (
+from otelbridge.recorders.batch import TimeCardList
+from otelbridge.recorders.meters import (
     BATCH_COUNT,
     BATCH_SIZE,
     NUM_SAMPLES,
     AverageMeter,
     AverageMeterCollection,
 )
-from otelbridge.record.summary import TimeCardSummary, logmeta, logname, logroot
-from otelbridge.record.timecard import TimeCard
-from otelbridge.record.timeline import Timeline
-from otelbridge.record.timers import TimerCollection, TimerStat
+from otelbridge.recorders.summary import TimeCardSummary, logmeta, logname, logroot
+from otelbridge.recorders.timecard import TimeCard
+from otelbridge.recorders.timeline import Timeline
+from otelbridge.recorders.timers import TimerCollection, TimerStat
 
 if TYPE_CHECKING:
     from otelbridge import testing, utils
@@ -88,4 +88,9 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'otelbridge' has no attribute {name!r}")
 
 
+def _trace_ray_tasks(timeline: Timeline) -> None:
+    _import_module("otelbridge.integrations.ray")._patch_timeline(timeline)
+
+
+Timeline._trace_ray_tasks = _trace_ray_tasks
 _join_inherited_run()

@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
+from otelbridge.model import SpanLimits
 from otelbridge.notices import warn_once
 
 Signal = Literal["traces", "metrics"]
@@ -63,17 +64,6 @@ class Settings(Struct, frozen=True):
     metric_interval_s: float
     delta_metrics: bool
     disabled: bool
-
-
-class SpanLimits(Struct, frozen=True):
-    """The standard limits on one span. None means that there is no limit."""
-
-    attributes: int | None = 128
-    value_length: int | None = None
-    events: int | None = 128
-    links: int | None = None  # The standard 128 would cut a large merge or batch short.
-    event_attributes: int | None = 128
-    link_attributes: int | None = 128
 
 
 def span_limits() -> SpanLimits:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -37,6 +37,10 @@ STACK = "otelbridge.stack"  # on a `stacks` span: the stalled thread's frames, o
 OTHER_STACKS = "otelbridge.stack.others"  # on the same span: every other thread's, by thread name
 DEVICE = "otelbridge.device"  # marks a span that is time on this device, such as "cuda:0"
 HOST_TIME = "otelbridge.host_time"  # on a `rank` span: a GPU was in use, and was not timed
+
+# OTLP's flags on a span. The low byte is the W3C trace flags.
+DEFAULT_FLAGS = 0x101  # The span is sampled, and its parent is known to be local.
+PARENT_IS_REMOTE = 0x200
 
 # A bare link means "came after". With this attribute it means one of the following instead.
 LINK_KIND = "otelbridge.link.kind"
@@ -84,6 +88,17 @@ class Dropped(Struct, frozen=True, gc=False, omit_defaults=True):
     events: int = 0
     links: int = 0
     resource_attributes: int = 0
+
+
+class SpanLimits(NamedTuple):
+    """The standard limits on one span. None means that there is no limit."""
+
+    attributes: int | None = 128
+    value_length: int | None = None
+    events: int | None = 128
+    links: int | None = None  # The standard 128 would cut a large merge or batch short.
+    event_attributes: int | None = 128
+    link_attributes: int | None = 128
 
 
 UNSET = Status()

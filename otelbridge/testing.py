@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from otelbridge.journal import records
+from otelbridge.core import process
+from otelbridge.core.state import SAMPLES, SPANS, Sampling, state
+from otelbridge.journal import codec
 from otelbridge.journal.measurements import decode_samples
 from otelbridge.model import Sample, Span
-from otelbridge.record import process, sdk_spans, traces
-from otelbridge.record.outlets import SAMPLES, SPANS
-from otelbridge.sdk import providers
+from otelbridge.sdk import processor, providers
 
 __all__ = ["Captured", "capture"]
 
@@ -24,7 +24,7 @@ class Captured:
 
     @property
     def spans(self) -> list[Span]:
-        return records.decode_spans(b"".join(self._span_lines), process.identity()).spans
+        return codec.decode_spans(b"".join(self._span_lines), process.identity()).spans
 
     @property
     def samples(self) -> list[Sample]:
@@ -35,11 +35,11 @@ class Captured:
 def capture() -> Iterator[Captured]:
     """Collects spans, the SDK's included, and samples, with no file or network."""
     seen = Captured()
-    sdk_spans.join(providers.installed())
-    before, traces.policy = traces.policy, (keep_all := traces.Policy())
+    processor.join(providers.installed())
+    before, state.sampling = state.sampling, (keep_all := Sampling())
     try:
         with SPANS.diverted(seen._span_lines.append), SAMPLES.diverted(seen._sample_lines.append):
             yield seen
     finally:
-        if traces.policy is keep_all:  # else a bridge has come or gone
-            traces.policy = before
+        if state.sampling is keep_all:  # else a bridge has come or gone
+            state.sampling = before

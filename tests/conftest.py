@@ -16,12 +16,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _SETTINGS = ("OTEL_", "OTELBRIDGE_", "SLURM_", "TORCHELASTIC_", "RANK", "WORLD_SIZE")
+_KEPT = ("OTELBRIDGE_TEST_", "OTELBRIDGE_PURE_PYTHON")
 
 
 @pytest.fixture(autouse=True)
 def _clean_surroundings(monkeypatch, tmp_path):
     for name in os.environ:
-        if name.startswith(_SETTINGS) and not name.startswith("OTELBRIDGE_TEST_"):
+        if name.startswith(_SETTINGS) and not name.startswith(_KEPT):
             monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
 

@@ -56,3 +56,19 @@ def join_inherited_run() -> None:
         from otelbridge.bridge import setup
 
         setup.join_inherited_run()
+
+
+def _after_fork() -> None:
+    from otelbridge.core import spans
+    from otelbridge.core.state import SAMPLES, SPANS, state
+    from otelbridge.recorders import steps
+
+    state.seed_ids()
+    state.launch = state.launch._replace(rank=None, attempt=None)
+    spans.disown_open_spans()
+    steps.forget()
+    SPANS._after_fork()
+    SAMPLES._after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)

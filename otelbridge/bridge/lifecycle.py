@@ -13,9 +13,10 @@ from typing import Any
 from otelbridge.bridge import standby
 from otelbridge.bridge.member import Member
 from otelbridge.bridge.run import VARIABLE
+from otelbridge.core import spans
+from otelbridge.core.state import SAMPLES, SPANS, Launch, Sampling, state
 from otelbridge.deliver.ledger import CHROME, PATIENCE_S, Stats
-from otelbridge.record import frames, sdk_spans, steps, traces
-from otelbridge.record.outlets import SAMPLES, SPANS
+from otelbridge.sdk import processor as sdk_spans
 from otelbridge.sdk.spans import Guarded
 
 _AFTER_CHILDREN = -1000  # multiprocessing joins its children between priorities 0 and -1
@@ -84,9 +85,9 @@ class Bridge:
                 # A later exit handler may still record, and then finds a deliverer as orphans do.
                 outlet.connect(member if exiting else None, hand_over=hand_over)
             if not hand_over:
-                frames.disown_open_spans()
+                spans.disown_open_spans()
             if not exiting and not hand_over:
-                traces.policy = traces.Policy()
+                state.sampling = Sampling()
             if member.deliverer:
                 self._stop_delivering(member)
             else:
@@ -120,7 +121,7 @@ def activate(bridge: Bridge, member: Member, *, is_family: bool) -> None:
     current = bridge
     run = member.run
     sdk_spans.own_provider().set_resource(member.resource())
-    steps.this_launch = steps.Launch(run.settings.run_id, run.token if is_family else None)
+    state.launch = Launch(run.settings.run_id, run.token if is_family else None)
     for outlet in (SPANS, SAMPLES):
         outlet.connect(member)
 
@@ -150,7 +151,7 @@ def _after_fork() -> None:
         while current._in_forked_child:
             current._in_forked_child.pop()()
         current._shipment, current._last_words, current._cleanups = None, [], []
-        steps.this_launch = steps.Launch(member.run.settings.run_id, member.run.token)
+        state.launch = Launch(member.run.settings.run_id, member.run.token)
 
 
 if hasattr(os, "register_at_fork"):

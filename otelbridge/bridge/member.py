@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 from otelbridge import launch
 from otelbridge.bridge import standby
 from otelbridge.bridge.run import Run
+from otelbridge.core import process
 from otelbridge.deliver import ledger
 from otelbridge.deliver.ledger import Ledger, Stats
+from otelbridge.journal.codec import StreamName
 from otelbridge.journal.locks import open_private
-from otelbridge.journal.records import Stream
 from otelbridge.journal.spool import FLUSH, Spool
 from otelbridge.journal.writer import JournalWriter
 from otelbridge.model import PID, RUN_ID, Attributes
-from otelbridge.record import process
 
 if TYPE_CHECKING:
     from otelbridge.deliver.deliverer import Deliverer
@@ -42,7 +42,7 @@ class Member:
         run_id = self.run.settings.run_id or launch.job_id() or self.run.token
         return {**process.identity(), RUN_ID: run_id, **self.base_resource, PID: os.getpid()}
 
-    def open_journal(self, stream: Stream) -> JournalWriter:
+    def open_journal(self, stream: StreamName) -> JournalWriter:
         self._on_first_journal()
         manifest = self.run.manifest()
 

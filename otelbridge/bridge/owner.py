@@ -14,17 +14,17 @@ from otelbridge.bridge.member import Member
 from otelbridge.bridge.objects import Objects
 from otelbridge.bridge.run import VARIABLE, Run
 from otelbridge.config import Settings
+from otelbridge.core import samples
 from otelbridge.deliver.deliverer import Deliverer, Hooks
 from otelbridge.deliver.ledger import METRICS, PROCESSORS
 from otelbridge.deliver.processor_sink import Audience
 from otelbridge.formats.values import tagged, text
-from otelbridge.journal.measurements import SDK_POINT, series_text
+from otelbridge.journal.measurements import SDK_POINT, series
 from otelbridge.model import Attributes
 from otelbridge.notices import log
-from otelbridge.record import sdk_spans
-from otelbridge.record.samples import emit
-from otelbridge.record.sdk_spans import JournalSpanProcessor
 from otelbridge.sdk import metrics, providers
+from otelbridge.sdk import processor as sdk_spans
+from otelbridge.sdk.processor import JournalSpanProcessor
 from otelbridge.sdk.spans import Guarded, Replayer
 
 
@@ -38,7 +38,7 @@ class _Instruments(metrics.Readers):
             return self._last[0]
         data = super().collect()
         for name, value, attributes in metrics.points(data) if data else ():
-            emit(series_text(SDK_POINT, text(name)), value, None, tagged(attributes))
+            samples.sample(series(SDK_POINT, text(name)), value, None, tagged(attributes))
         return data
 
     def collect_for_the_last_time(self) -> None:

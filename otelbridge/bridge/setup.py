@@ -11,11 +11,11 @@ from otelbridge.bridge.member import Member
 from otelbridge.bridge.objects import Objects, checked
 from otelbridge.bridge.run import Run
 from otelbridge.config import Resolver, Settings
+from otelbridge.core.state import SAMPLES, SPANS, Sampling, state
 from otelbridge.formats.values import fits_json, plain_attributes
 from otelbridge.model import PID, SERVICE_NAME, Attributes
 from otelbridge.notices import log
-from otelbridge.record import sdk_spans, traces
-from otelbridge.record.outlets import SAMPLES, SPANS
+from otelbridge.sdk import processor as sdk_spans
 from otelbridge.sdk import providers
 
 
@@ -43,7 +43,7 @@ def configure(arguments: dict[str, object], objects: Objects) -> Bridge:
 
 def _begin(run: Run | None, settings: Settings, resolver: Resolver, objects: Objects) -> Bridge:
     if settings.disabled:
-        traces.policy = traces.Policy(bound=0, disabled=True)
+        state.sampling = Sampling(bound=0, disabled=True)
         return Bridge()
     provider = objects.tracer_provider or providers.installed()
     objects = objects._replace(tracer_provider=provider)

@@ -16,11 +16,11 @@ import numpy
 import numpy.fft  # numpy would load these two in the middle of the first request
 import numpy.random
 
-from otelbridge.record.batch import TimeCardList
-from otelbridge.record.summary import TimeCardSummary
-from otelbridge.record.timecard import TimeCard
-from otelbridge.record.timeline import Timeline
-from otelbridge.record.timers import TimerCollection
+from otelbridge.recorders.batch import TimeCardList
+from otelbridge.recorders.summary import TimeCardSummary
+from otelbridge.recorders.timecard import TimeCard
+from otelbridge.recorders.timeline import Timeline
+from otelbridge.recorders.timers import TimerCollection
 
 REQUESTS = 8
 SEGMENT_SIDES = (64, 64, 160)  # in pixels

@@ -14,7 +14,7 @@ from otelbridge.deliver.deliverer import Deliverer, Hooks
 from otelbridge.deliver.ledger import METRICS, TRACES
 from otelbridge.deliver.metric_sink import MetricSink
 from otelbridge.deliver.shipment import Shipment
-from otelbridge.journal import reader, records
+from otelbridge.journal import codec, reader
 from otelbridge.journal.locks import Lock
 from otelbridge.journal.spool import Manifest, Spool
 from otelbridge.model import RUN_ID, UNFINISHED, Sample, Span
@@ -115,4 +115,4 @@ def _owed(shipment: Shipment) -> Iterator[Span]:
         for journal in shipment.journals():
             if journal.stream == "spans":
                 for chunk in reader.chunks(journal, sink.cursor(journal.name)):
-                    yield from records.decode_spans(chunk.data, chunk.resource).spans
+                    yield from codec.decode_spans(chunk.data, chunk.resource).spans

@@ -10,9 +10,9 @@ from otelbridge.deliver.sink import NEEDS_NOTHING, Redact, Sink, Source
 from otelbridge.deliver.transport import Later
 from otelbridge.deliver.turns import give_way
 from otelbridge.journal import reader
+from otelbridge.journal.codec import StreamName
 from otelbridge.journal.measurements import decode_samples
 from otelbridge.journal.reader import Chunk
-from otelbridge.journal.records import Stream
 from otelbridge.journal.spool import Listing
 from otelbridge.model import Sample, Span
 from otelbridge.notices import log
@@ -74,7 +74,7 @@ class FallbackSink(ChromeSink):
         self,
         source: Source,
         redact: Redact | None,
-        senders: dict[Stream, Sink],
+        senders: dict[StreamName, Sink],
         trouble: Callable[[str], str | None],
     ) -> None:
         super().__init__(source, redact)

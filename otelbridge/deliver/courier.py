@@ -6,12 +6,14 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterable
+from random import SystemRandom
 
 from otelbridge.deliver.sink import Sink, Stopped
 from otelbridge.deliver.transport import Later
 from otelbridge.notices import log
-from otelbridge.record.ids import random_bits
-from otelbridge.sdk.context import suppress_instrumentation
+
+random_bits = SystemRandom().getrandbits
+from otelbridge.core.context import suppress_instrumentation
 
 _FIRST_BACKOFF_S = 0.1
 _LONGEST_BACKOFF_S = 5.0

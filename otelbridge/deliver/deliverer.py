@@ -12,6 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from otelbridge.config import Settings
+from otelbridge.core.state import SAMPLES, SPANS
 from otelbridge.deliver import transport, turns
 from otelbridge.deliver.chrome_sink import ChromeSink, FallbackSink
 from otelbridge.deliver.courier import Courier
@@ -26,7 +27,6 @@ from otelbridge.journal.locks import Lock
 from otelbridge.journal.spool import Manifest, Spool
 from otelbridge.journal.writer import supply_blanks
 from otelbridge.notices import log, warn_once
-from otelbridge.record.outlets import SAMPLES, SPANS
 
 _TICK_S = 0.25
 _ADOPTION_PERIOD_S = 30.0

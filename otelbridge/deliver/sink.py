@@ -16,9 +16,9 @@ from otelbridge.deliver.ledger import Ledger
 from otelbridge.deliver.transport import Receipt, Transport
 from otelbridge.deliver.turns import give_way
 from otelbridge.formats.values import plain_attributes, text
-from otelbridge.journal import reader, records
+from otelbridge.journal import codec, reader
+from otelbridge.journal.codec import StreamName
 from otelbridge.journal.reader import Chunk, Cursor
-from otelbridge.journal.records import Stream
 from otelbridge.journal.spool import Listing, Manifest, Spool
 from otelbridge.model import Span
 from otelbridge.notices import Notices
@@ -45,7 +45,7 @@ class Stopped(Exception):
 
 class Sink(ABC):
     name: ClassVar[str]
-    streams: ClassVar[tuple[Stream, ...]] = ("spans",)
+    streams: ClassVar[tuple[StreamName, ...]] = ("spans",)
 
     def __init__(self, source: Source, redact: Redact | None = None) -> None:
         self.source = source
@@ -123,10 +123,10 @@ class Sink(ABC):
             self.ledger = draft
         self.progress()
 
-    def decode(self, chunk: Chunk, draft: Ledger) -> records.Decoded:
+    def decode(self, chunk: Chunk, draft: Ledger) -> codec.Decoded:
         """The spans to deliver. Those that are not are counted in `draft`."""
         give_way()
-        decoded = records.decode_spans(chunk.data, chunk.resource)
+        decoded = codec.decode_spans(chunk.data, chunk.resource)
         if decoded.damaged:
             draft.dropped += decoded.damaged
             self.source.notices.warn(

@@ -10,7 +10,7 @@ from otelbridge.deliver.sink import Redact, Sink, Source
 from otelbridge.deliver.transport import Later, Refused, TooLarge, Transport
 from otelbridge.deliver.turns import give_way
 from otelbridge.formats.otlp.encode import TraceRequest
-from otelbridge.journal import records
+from otelbridge.journal import codec
 from otelbridge.journal.reader import Chunk
 
 _LARGEST_BATCH = 2 << 20  # of journal, which is about half as much OTLP; servers take 4 MiB
@@ -72,7 +72,7 @@ class TraceSink(Sink):
         request, count = TraceRequest(), 0
         for chunk in batch:
             give_way()
-            quick = None if self.redact else records.decode_quickly(chunk.data, chunk.resource)
+            quick = None if self.redact else codec.decode_quickly(chunk.data, chunk.resource)
             plain, spans = quick or ([], self.decode(chunk, draft).spans)
             unfit = request.add_plain(plain, chunk.resource) + request.add(spans)
             count += len(plain) + len(spans) - unfit

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from otelbridge.record.outlets import SAMPLES, SPANS
+from otelbridge.core.state import SAMPLES, SPANS
 
 _TURN_S = 0.002
 _GIVE_WAY_S = 0.0002

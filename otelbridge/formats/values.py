@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from otelbridge.interrupts import reraise_if_from_signal
 from otelbridge.model import Attributes
 from otelbridge.notices import warn_once
 
@@ -22,7 +23,8 @@ def text(value: object) -> str:
         return value
     try:
         string = str.__str__(value) if isinstance(value, str) else str(value)
-    except Exception:
+    except Exception as error:
+        reraise_if_from_signal(error)
         return f"<unprintable {type(value).__name__}>"
     return string if string.isascii() else string.encode(errors="backslashreplace").decode()
 
@@ -33,6 +35,8 @@ def plain(value: Any) -> Any:
         return value
     if type(value) is str:
         return text(value)
+    if type(value) is float or type(value) is bool:
+        return value
     try:
         return _plain(value, MAX_DEPTH, [MAX_ITEMS])
     except _TooLarge:
@@ -43,7 +47,8 @@ def plain(value: Any) -> Any:
             MAX_DEPTH,
         )
         return _outline(value)
-    except Exception:
+    except Exception as error:
+        reraise_if_from_signal(error)
         return text(value)
 
 
@@ -96,7 +101,8 @@ def _unwrap_array(array: Any, room: int) -> Any:
 def _outline(value: Any) -> str:
     try:
         size = f"shape {tuple(value.shape)}" if hasattr(value, "shape") else f"{len(value)} items"
-    except Exception:
+    except Exception as error:
+        reraise_if_from_signal(error)
         size = "unknown size"
     return f"<{type(value).__name__}, {size}>"
 

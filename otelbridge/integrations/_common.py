@@ -7,11 +7,10 @@ from importlib.util import find_spec
 
 from msgspec import structs
 
-from otelbridge.journal import records
+from otelbridge.core.clock import ANCHOR_NS, measure_anchor
+from otelbridge.core.spans import emit
 from otelbridge.model import Span
-from otelbridge.record.clock import ANCHOR_NS, measure_anchor
-from otelbridge.record.outlets import SPANS
-from otelbridge.record.timeline import Timeline
+from otelbridge.recorders.timeline import Timeline
 
 
 def require(framework: str) -> None:
@@ -38,4 +37,4 @@ def relink(spans: Iterable[Span], moved: Mapping[int, Span]) -> None:
 def export(spans: Iterable[Span]) -> None:
     """Journals finished spans as this process's. The caller has already sampled them."""
     for span in spans:
-        SPANS.append(records.line_of(span))
+        emit(span)

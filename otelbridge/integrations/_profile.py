@@ -6,10 +6,12 @@ from bisect import bisect_right
 from functools import cache
 from typing import NamedTuple
 
+from otelbridge.core import traces
+from otelbridge.core.clock import ANCHOR_NS, now_ns
 from otelbridge.integrations._common import relink, shift_from_wall_clock
+from otelbridge.journal import codec
 from otelbridge.model import CATEGORY, PID, PROCESS_NAME, STEP, TRACK, Span
-from otelbridge.record import frames, steps, traces
-from otelbridge.record.clock import ANCHOR_NS, now_ns
+from otelbridge.recorders import steps
 
 _ON_DEVICE = {"kernel", "gpu_memcpy", "gpu_memset", "gpu_user_annotation", "cuda_sync"}
 
@@ -38,7 +40,7 @@ def placed_under_steps(profile: list[Span]) -> list[Span]:
     kept = {}
     for span in spans:
         home = homes.get(span.span_id)
-        if home.step.frame.trace.sampled if home else keeps(span.trace_id):
+        if home.step.span.trace.sampled if home else keeps(span.trace_id):
             kept[span.span_id] = span
             _dress(span, home)
     relink(kept.values(), kept)
@@ -84,21 +86,21 @@ def _hosts(since_ns: int) -> list[_Host]:
     for step in list(steps.recent):
         end_ns = now if step.stopped is None else step.stopped + ANCHOR_NS
         if end_ns >= since_ns:
-            host = _Host(step.frame.started + ANCHOR_NS, end_ns, step.frame.span_id, step, [])
+            host = _Host(step.started + ANCHOR_NS, end_ns, step.span.span_id, step, [])
             by_id[host.span_id] = host
             around = _holding(outermost, host.start_ns, host.end_ns)
             (around.inner if around else outermost).append(host)
             timelines.add(step.timeline())
-    entries = [
-        entry
+    records = [
+        codec.parse(line)
         for timeline in filter(None, timelines)
-        for entry in (*timeline._history.latest(), *timeline._open_entries())
+        for line, _ in timeline._history.entries()
     ]
-    for record, duration, _ in sorted(entries, key=lambda entry: entry[0][frames.START]):
-        if parent := by_id.get(record[frames.PARENT]):
-            start_ns = record[frames.START] - _offset_ns(parent)
+    for record, duration in sorted(records, key=lambda each: each[0].start_ns):
+        if parent := by_id.get(record.parent_id or 0):
+            start_ns = record.start_ns - _offset_ns(parent)
             end_ns = now if duration is None else start_ns + duration
-            host = _Host(start_ns, end_ns, record[frames.ID], parent.step, [])
+            host = _Host(start_ns, end_ns, record.span_id, parent.step, [])
             by_id[host.span_id] = host
             parent.inner.append(host)
     for host in by_id.values():
@@ -122,11 +124,10 @@ def _dress(span: Span, home: _Host | None) -> None:
     if _on_device(span):  # the profile shows each device as a process
         span.attributes[TRACK] = f"{span.resource.get(PROCESS_NAME, 'device')} {track}"
     if home:
-        frame = home.step.frame
-        span.trace_id = frame.trace.id
+        span.trace_id = home.step.span.trace.id
         _shift([span], _offset_ns(home))
         if track.split()[:2] == ["thread", str(home.step.thread)]:
-            span.attributes[TRACK] = str(frame.record[frames.TRACK])  # drawn inside the step
+            span.attributes[TRACK] = str(home.step.tid)  # drawn inside the step
 
 
 def _shift(spans: list[Span], shift_ns: int) -> None:

@@ -8,6 +8,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from otelbridge.core import ids, process
+from otelbridge.core.clock import now_ns
+from otelbridge.core.context import SPAN_KEY, current_context
+from otelbridge.core.track import innermost
 from otelbridge.formats.chrome.write import write_chrome
 from otelbridge.formats.reading import EPOCH_NS, Clock, Observer, Options, Reading
 from otelbridge.formats.step_stats import read_step_stats
@@ -15,11 +19,7 @@ from otelbridge.formats.values import text
 from otelbridge.integrations._common import export, relink, require, shift_from_wall_clock
 from otelbridge.model import TRACK, Span
 from otelbridge.notices import log
-from otelbridge.record import ids, process
-from otelbridge.record.clock import now_ns
-from otelbridge.record.frames import innermost
-from otelbridge.record.meters import AverageMeterCollection
-from otelbridge.sdk.context import SPAN_KEY, current_context
+from otelbridge.recorders.meters import AverageMeterCollection
 
 require("tensorflow")
 

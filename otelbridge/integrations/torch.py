@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import os
 import tempfile
 import time
@@ -11,15 +10,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from otelbridge.core.active_span import ActiveSpan
+from otelbridge.core.context import current_context
+from otelbridge.core.state import SPANS
+from otelbridge.core.track import innermost
 from otelbridge.integrations._common import export, require
 from otelbridge.model import COLLECTIVE
 from otelbridge.notices import log, warn_once
-from otelbridge.record import steps
-from otelbridge.record.frames import innermost
-from otelbridge.record.outlets import SPANS
-from otelbridge.record.span import ActiveSpan, Place
-from otelbridge.record.timeline import Timeline
-from otelbridge.sdk.context import current_context
+from otelbridge.recorders import steps
+from otelbridge.recorders.timeline import Timeline
 
 require("torch")
 
@@ -89,11 +88,11 @@ def _begin_all_reduce(track: Timeline, bucket: Any) -> ActiveSpan:
     context = current_context()
     # On a GPU, hooks run on autograd's thread, whose context does not hold the step.
     if step := steps.running():
-        parent, track.offset = step.frame, step.offset
+        parent, track.offset = step.span, step.offset
     else:
         parent = innermost(context, None, "all_reduce")
-    # Opened in a context that is thrown away: backward goes on meanwhile, and is no child of it.
-    return contextvars.copy_context().run(span.__enter__, Place(parent))
+    span._begin(parent)  # It is not made current, as the backward pass goes on beside it.
+    return span
 
 
 @contextmanager

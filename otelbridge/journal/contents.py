@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from otelbridge.journal import locks, records, recovery
+from otelbridge.journal import codec, locks, recovery
+from otelbridge.journal.codec import SEGMENT_MAGIC, StreamName
 from otelbridge.journal.measurements import decode_samples
 from otelbridge.journal.reader import Cursor, chunks
-from otelbridge.journal.records import SEGMENT_MAGIC, Stream
 from otelbridge.journal.spool import Spool
 from otelbridge.model import Attributes, Sample, Span
 from otelbridge.notices import log
@@ -44,7 +44,7 @@ def read_journals(trace_dir: Path) -> Iterator[Span | Sample]:
 def read_segment(data: bytes) -> Iterator[Span | Sample]:
     """One segment file, taken to be its journal's last."""
     first, _, lines = data.partition(b"\n")
-    header = records.parse_header(first)
+    header = codec.parse_header(first)
     if header is None:
         raise ValueError("the journal's first line is damaged")
     lines = lines[: lines.rfind(b"\n") + 1]
@@ -53,12 +53,12 @@ def read_segment(data: bytes) -> Iterator[Span | Sample]:
         yield from recovery.unfinished(lines, header.resource).spans
 
 
-def _items(stream: Stream, data: bytes, resource: Attributes) -> Iterator[Span | Sample]:
+def _items(stream: StreamName, data: bytes, resource: Attributes) -> Iterator[Span | Sample]:
     if stream == "samples":
         samples, damaged = decode_samples(data, resource)
         yield from samples
     else:
-        spans, _, damaged = records.decode_spans(data, resource)
+        spans, _, damaged = codec.decode_spans(data, resource)
         yield from spans
     if damaged:
         log.warning("otelbridge: skipped %d damaged journal lines", damaged)

@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, json
 
 from otelbridge.formats.values import untagged
-from otelbridge.journal.records import DAMAGE, Time
+from otelbridge.journal.codec import DAMAGE, Time
 from otelbridge.model import Attributes, Sample
 
 TIMER, UNITS, STAGE, LAST, MEAN, SDK_POINT = "timer", "units", "stage", "last", "mean", "sdk"
 
 
 class Measurement(Struct, array_like=True, gc=False):
-    series: str  # see `series_text`
+    series: str  # This is "kind/collection/name".
     time_ns: Time
     value: float | Literal["nan", "inf", "-inf"]
     exemplar: tuple[str, int] | None = None
@@ -56,10 +56,10 @@ def decode_measurements(data: bytes) -> tuple[list[Measurement], int]:
 
 
 @lru_cache(maxsize=4096)
-def series_text(kind: str, name: str, collection: str | None = None) -> str:
-    """One string, because that is the quickest thing to write and to group by."""
+def series(kind: str, name: str, collection: str | None = None) -> bytes:
+    """How each line of one series begins. One string is the quickest thing to group by."""
     escaped = (collection or "").replace("%", "%25").replace("/", "%2F")
-    return f"{kind}/{escaped}/{name}"
+    return b"[%b," % json.encode(f"{kind}/{escaped}/{name}")
 
 
 def sample_of(measurement: Measurement, resource: Attributes) -> Sample | None:

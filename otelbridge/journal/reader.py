@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
-from otelbridge.journal.records import count_ends, parse_header
+from otelbridge.journal.codec import count_ends, parse_header
 from otelbridge.journal.spool import Listing
 from otelbridge.model import SERVICE_NAME, Attributes
 

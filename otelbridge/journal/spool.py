@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import MsgspecError, Struct, json
 
 from otelbridge.journal import locks
-from otelbridge.journal.records import VERSION, Stream, UnknownVersion
+from otelbridge.journal.codec import VERSION, StreamName, UnknownVersion
 
 SPOOLS = "journal"
 SEGMENT = ".journal"
@@ -58,7 +58,7 @@ class Listing(NamedTuple):
     final: bool = False  # its writer is gone, and its open spans have been ended
 
     @property
-    def stream(self) -> Stream:
+    def stream(self) -> StreamName:
         return "spans" if self.name.endswith("spans") else "samples"
 
     @property

@@ -9,8 +9,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from otelbridge import native
 from otelbridge.journal import locks
-from otelbridge.journal.records import Stream
+from otelbridge.journal.codec import StreamName
 from otelbridge.journal.spool import STATUS, WRITER, Listing, Manifest, Spool
 
 _SMALLEST = 4 << 10
@@ -28,7 +29,7 @@ class AtCap(OSError):
 class JournalWriter:
     """Not thread-safe, except for `segment.write`, which the interpreter lock makes atomic."""
 
-    def __init__(self, spool: Spool, manifest: Manifest, stream: Stream) -> None:
+    def __init__(self, spool: Spool, manifest: Manifest, stream: StreamName) -> None:
         self.spool = spool
         self.segment: mmap.mmap | None = None
         self.is_flooding = False  # it has filled most of the cap, and goes on quickly
@@ -78,6 +79,8 @@ class JournalWriter:
             self.seal()
             raise
         segment.seek(len(opening))
+        if native.accelerator:
+            segment = native.accelerator.Segment(segment, len(opening))
         self.segment = segment
         filled_from, self._opened_at = self._opened_at, time.monotonic()
         self.is_flooding = self._crowded and self._opened_at - filled_from < _FLOOD_S

@@ -2,7 +2,7 @@ import pytest
 
 import otelbridge
 from otelbridge import notices
-from otelbridge.record import frames
+from otelbridge.core.spans import open_spans
 
 
 @pytest.fixture
@@ -33,5 +33,4 @@ def _nothing_said_yet():
 @pytest.fixture(autouse=True)
 def _no_spans_left_open():
     yield
-    for registry in (frames.open_frames, *frames.open_stacks.values()):
-        registry.clear()
+    open_spans.clear()

@@ -333,7 +333,7 @@ def test_importing_loads_nothing_heavy():
     command = [sys.executable, "-c", "import otelbridge, sys; print(*sys.modules)"]
     done = subprocess.run(command, env=jobs.environment(), capture_output=True, text=True)
     loaded = set(done.stdout.split())
-    assert "otelbridge.record.timeline" in loaded
+    assert "otelbridge.recorders.timeline" in loaded
     assert not loaded & {
         "numpy",
         "grpc",

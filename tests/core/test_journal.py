@@ -6,15 +6,15 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otelbridge import Timeline, TimerCollection, testing
 from otelbridge.formats.otlp.encode import TraceRequest, encode_spans
-from otelbridge.journal import records
+from otelbridge.journal import codec
 from tests.support import strategies
 
 
 @given(strategies.spans)
 def test_any_span_survives_the_journal(span):
     span.end_ns = max(span.start_ns, span.end_ns)
-    decoded = records.decode_spans(records.line_of(span), span.resource)
-    assert repr(decoded) == repr(records.Decoded([span], {}, 0))
+    decoded = codec.decode_spans(codec.line_of(span), span.resource)
+    assert repr(decoded) == repr(codec.Decoded([span], {}, 0))
 
 
 def official(body):
@@ -37,7 +37,7 @@ def test_the_quick_road_to_otlp_gives_what_the_general_one_does(calls, tid):
         for name, attributes in calls:
             with timeline.span(name, **attributes):
                 timeline.event(name)
-    plain, others = records.decode_quickly(b"".join(seen._span_lines), {})
+    plain, others = codec.decode_quickly(b"".join(seen._span_lines), {})
     request = TraceRequest()
     assert request.add_plain(plain, {}) + request.add(others) == 0
     assert official(bytes(request)) == official(encode_spans(seen.spans))
@@ -51,7 +51,7 @@ def test_a_half_written_line_is_never_taken_for_a_whole_one(data):
     (line,) = seen._span_lines
     unwritten = data.draw(st.sets(st.integers(0, len(line) - 1), min_size=1))
     torn = bytes(0 if index in unwritten else byte for index, byte in enumerate(line))
-    assert records.decode_spans(line + torn, {}).spans == records.decode_spans(line, {}).spans
+    assert codec.decode_spans(line + torn, {}).spans == codec.decode_spans(line, {}).spans
 
 
 @given(st.text("%/25Fa", min_size=1), st.text("%/25Fa"))

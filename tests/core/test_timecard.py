@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import otelbridge
 from otelbridge import TimeCard, TimeCardList, TimeCardSummary, Timeline
-from otelbridge.record import timecard
+from otelbridge.recorders import timecard
 from tests.core.helpers import only, tree
 from tests.support import jobs
 

@@ -194,7 +194,7 @@ def test_buckets_agree_with_numpy(batches):
 
 
 def test_overlapping_generators_each_have_their_own_start(monkeypatch):
-    monkeypatch.setattr("otelbridge.record.timers.ticks", iter([0, 3, 4, 9]).__next__)
+    monkeypatch.setattr("otelbridge.recorders.timers.ticks", iter([0, 3, 4, 9]).__next__)
     timer = TimerStat()
 
     @timer

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from otelbridge.core.state import SPANS
 from otelbridge.deliver import turns
-from otelbridge.record.outlets import SPANS
 from tests.core.helpers import TRACE_DIR, record
 from tests.support import jobs
 from tests.support.receiver import Reply, wait_until

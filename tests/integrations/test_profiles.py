@@ -11,7 +11,7 @@ import pytest
 
 import otelbridge
 from otelbridge import Timeline
-from otelbridge.record import traces
+from otelbridge.core.state import Sampling, state
 from otelbridge.testing import capture
 from tests.integrations.launching import ancestors, only
 from tests.support import needs
@@ -81,9 +81,9 @@ def test_a_step_holds_its_operators_after_its_timeline_is_reset():
 
 def test_operators_of_a_step_that_was_not_sampled_are_not_exported():
     with capture() as seen:
-        traces.policy.bound = 0
+        state.sampling = Sampling(bound=0)
         moments = marked_steps(Timeline("main"))
-        traces.policy.bound = 2**64
+        state.sampling = Sampling()
         trace_handler()(late_kernel(*moments))
     assert seen.spans == []
 

@@ -20,13 +20,13 @@ from ray._private.worker import Worker, global_worker
 from ray.actor import ActorClass, ActorHandle, signature
 from ray.remote_function import RemoteFunction
 
+from otelbridge.core.clock import now_ns
+from otelbridge.core.context import Context, attach, detach
+from otelbridge.core.decorating import decorate
+from otelbridge.core.state import SPANS
 from otelbridge.model import Attributes
 from otelbridge.notices import warn_once
-from otelbridge.record.clock import now_ns
-from otelbridge.record.decorating import decorate
-from otelbridge.record.outlets import SPANS
-from otelbridge.record.timeline import Timeline
-from otelbridge.sdk.context import Context, attach, detach
+from otelbridge.recorders.timeline import Timeline
 
 propagate: Any
 try:

@@ -15,9 +15,9 @@ from ray.job_config import JobConfig
 
 from otelbridge.bridge import join_inherited_run, lifecycle
 from otelbridge.bridge.run import VARIABLE
+from otelbridge.core.state import state
 from otelbridge.integrations.ray import _calls
 from otelbridge.notices import warn_once
-from otelbridge.record import traces
 
 _HOOK = "worker_process_setup_hook"
 
@@ -36,7 +36,7 @@ def join_at_start() -> None:
 
 
 def _with_hook(job_config: Any) -> Any:
-    if VARIABLE not in os.environ and not traces.policy.disabled:
+    if VARIABLE not in os.environ and not state.sampling.disabled:
         warn_once("ray run", "call configure() before ray.init(), or workers export nothing")
     runtime_env = dict(job_config.runtime_env or {})
     env_vars = runtime_env["env_vars"] = dict(runtime_env.get("env_vars") or {})

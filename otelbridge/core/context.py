@@ -15,9 +15,9 @@ current_context: Callable[[], Any] = context.get_current
 attach: Callable[[Any], Any] = context.attach
 detach: Callable[[Any], None] = context.detach  # may raise ValueError in another task or thread
 
-_variable = getattr(getattr(context, "_RUNTIME_CONTEXT", None), "_current_context", None)
-if isinstance(_variable, ContextVar):
-    current_context, attach, detach = _variable.get, _variable.set, _variable.reset
+variable = getattr(getattr(context, "_RUNTIME_CONTEXT", None), "_current_context", None)
+if isinstance(variable, ContextVar):
+    current_context, attach, detach = variable.get, variable.set, variable.reset
 
 
 def suppress_instrumentation() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import msgpack
 
-from otelbridge.record.ids import random_bits
+from otelbridge.core.state import state
 
 _DRAWS = 32  # with a backend that works, at most one draw in four fails
 
@@ -35,7 +35,7 @@ def _draw_place(backend: Any, world: int) -> int:
     """Numbers the ranks: each draws a slot, and all draw again if any two met."""
     slots = 2 * world * world
     for _ in range(_DRAWS):
-        slot = random_bits(62) % slots
+        slot = state.random_bits(62) % slots
         drawn = _add_up(backend, world, slots, {slot: 1})
         if max(drawn) == 1 and sum(drawn) == world:
             return sum(drawn[:slot])

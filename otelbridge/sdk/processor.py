@@ -1,4 +1,4 @@
-"""Puts spans made with the ordinary OpenTelemetry API on the same road as ours."""
+"""Writes the spans of the ordinary OpenTelemetry API to the journal, as ours are."""
 
 from __future__ import annotations
 
@@ -10,16 +10,25 @@ from typing import Any
 from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.resources import Resource
 
-from otelbridge.formats.values import fits_json, text
-from otelbridge.journal import records
-from otelbridge.journal.records import Details, Maker
-from otelbridge.model import THREAD_NAME, Scope
+from otelbridge.core import ids, spans
+from otelbridge.core.clock import ANCHOR_NS
+from otelbridge.core.spans import OpenSpan, open_spans
+from otelbridge.core.state import SPANS, Sampling, state
+from otelbridge.formats.values import text
+from otelbridge.interrupts import reraise_if_from_signal
+from otelbridge.journal import codec
+from otelbridge.journal.codec import Maker
+from otelbridge.model import THREAD_NAME, Scope, Span
 from otelbridge.notices import warn_once
-from otelbridge.record import frames, ids, traces
-from otelbridge.record.frames import ATTRIBUTES, TRACK, Frame, open_frames
-from otelbridge.record.outlets import SPANS
 from otelbridge.sdk import providers
 from otelbridge.sdk.spans import KIND_NAMES, Converter, Guarded, attributes_of
+
+
+class _SdkSpan(OpenSpan):
+    __slots__ = ("thread", "track")
+
+    thread: str
+    track: int | str | None
 
 
 class JournalSpanProcessor(sdk.SpanProcessor):
@@ -33,52 +42,49 @@ class JournalSpanProcessor(sdk.SpanProcessor):
         self.catch_up: Callable[[float], bool] | None = None
 
     def on_start(self, span: sdk.Span, parent_context: Any = None) -> None:
-        context, parent = span.context, span.parent
+        context = span.context
         if not (SPANS.live and self.enabled and context.trace_flags.sampled):
             return
         if self.watchers:
             self.watchers.on_start(span, parent_context)
         try:
-            parent_id = parent.span_id if parent else None
-            around = open_frames.get(parent_id or 0)
-            attributes = attributes_of(span)
-            thread = attributes.setdefault(THREAD_NAME, text(threading.current_thread().name))
-            trace_id, span_id = context.trace_id, context.span_id
-            trace = traces.Trace(trace_id, trace_id.to_bytes(16, "big").hex(), True)
-            scope = Scope(self._convert.scope(span).name)
-            record = (
-                span_id,
-                trace.text,
-                parent_id,
-                text(span.name),
-                around.record[TRACK] if around else None,  # drawn inside its parent
-                max(0, int(span.start_time or 0)),
-                attributes if fits_json(attributes) else {THREAD_NAME: thread},
-                Details(maker=self.maker, kind=KIND_NAMES[span.kind], scope=scope),
-            )
-            open_frames[span_id] = Frame(trace, span_id, record)
-            SPANS.append(frames.begin_line(record))
+            self._begin(span)
         except Exception as error:
+            reraise_if_from_signal(error)
             warn_once("sdk start", "could not note the start of an SDK span: %r", error)
 
+    def _begin(self, span: sdk.Span) -> None:
+        context, parent_id = span.context, span.parent.span_id if span.parent else None
+        attributes, start_ns = attributes_of(span), max(0, int(span.start_time or 0))
+        opened = _SdkSpan(text(span.name), None)
+        opened.span_id, opened.started = context.span_id, start_ns - ANCHOR_NS
+        opened.thread = attributes.setdefault(THREAD_NAME, text(threading.current_thread().name))
+        opened.is_exported, opened.track = True, _track_of(open_spans.get(parent_id or 0))
+        ours = Span(opened.name, context.trace_id, context.span_id, parent_id, start_ns, start_ns)
+        ours.attributes, ours.kind = attributes, KIND_NAMES[span.kind]
+        ours.scope = Scope(self._convert.scope(span).name)
+        opened.line = codec.begin_line(ours, opened.track, self.maker)
+        spans.begin(opened)
+
     def on_end(self, span: sdk.ReadableSpan) -> None:
-        context = span.context
-        frame = open_frames.pop(context.span_id, None)
-        if not (SPANS.live and (frame or (self.enabled and context.trace_flags.sampled))):
-            return
-        if frame and frame.spoken_for:
-            return
+        opened = open_spans.get(span.context.span_id)
+        if not isinstance(opened, _SdkSpan):
+            if not (SPANS.live and self.enabled and span.context.trace_flags.sampled):
+                return
+            opened = _SdkSpan("", None)  # It began before the bridge did.
+            opened.is_exported, opened.thread, opened.track = True, "", None
+        opened.started = duration_ns = 0
         try:
-            ours, track = self._convert(span), None
-            if frame:
-                track, first_attributes = frame.record[TRACK], frame.record[ATTRIBUTES]
-                ours.attributes.setdefault(THREAD_NAME, first_attributes[THREAD_NAME])
-            record = records.record_of(ours, track, self.maker)
-            line = records.end_line(record, ours.duration_ns)
+            ours = self._convert(span)
+            if opened.thread:
+                ours.attributes.setdefault(THREAD_NAME, opened.thread)
+            duration_ns = ours.duration_ns
+            opened.line = codec.begin_line(ours, opened.track, self.maker)
         except Exception as error:
+            reraise_if_from_signal(error)
             warn_once("sdk end", "an SDK span is unreadable, and counted as dropped: %r", error)
-            line = b"0unreadable\n"  # the deliverer counts it with the damaged lines
-        SPANS.append(line)
+            opened.line = b"unreadable\n"  # The export worker counts it with the damaged lines.
+        (spans.end if opened.is_open else spans.write_ended)(opened, duration_ns)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return self.catch_up(timeout_millis / 1000) if self.catch_up else True
@@ -86,6 +92,13 @@ class JournalSpanProcessor(sdk.SpanProcessor):
     def shutdown(self) -> None:
         if self.maker == "application":
             self.force_flush()
+
+
+def _track_of(parent: OpenSpan | None) -> int | str | None:
+    """A span is drawn inside its parent."""
+    if isinstance(parent, _SdkSpan):
+        return parent.track
+    return codec.parse(parent.line)[0].track if parent else None
 
 
 sampler = providers.SwitchableSampler()
@@ -120,4 +133,4 @@ def join(provider: sdk.TracerProvider | None) -> JournalSpanProcessor:
 def sample_with(chosen: Any) -> None:
     sampler.chosen = chosen
     ratio = providers.Ratio.of(chosen)
-    traces.policy = traces.Policy(chosen.should_sample, ratio.bound if ratio else None)
+    state.sampling = Sampling(chosen.should_sample, ratio.bound if ratio else None)

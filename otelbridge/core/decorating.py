@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeVar, cast
 
-from otelbridge.sdk.context import attach, current_context
+from otelbridge.core.context import attach, current_context
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Manager = Callable[[dict[str, Any]], AbstractContextManager[Any]]  # given a call's keywords

@@ -1,4 +1,7 @@
-"""The lines of a journal: its header, and those of spans.
+"""The journal's codec, for its header and its spans. `measurements` has that of its samples.
+
+A span's record is a line of its own when it begins, and comes again behind its duration when it
+ends.
 
 Every line is JSON, which never holds a zero byte, and segments start out as zeros. So a line
 with no zero in it was written whole, in whatever order its bytes reached memory.
@@ -13,16 +16,23 @@ from msgspec import Meta, MsgspecError, Struct, json
 
 from otelbridge.formats.extras import Extras, tagged_scope, untagged_scope
 from otelbridge.formats.values import fits_json, tagged, untagged
-from otelbridge.model import OWN_SCOPE, PROCESS_NAME, RANK, TRACK, Attributes, Scope, Span
+from otelbridge.model import (
+    OWN_SCOPE,
+    PROCESS_NAME,
+    RANK,
+    TRACK,
+    UNFINISHED,
+    Attributes,
+    Scope,
+    Span,
+)
 
 VERSION = 1
 SEGMENT_MAGIC = b'{"otelbridge_journal":'
 
-Stream = Literal["spans", "samples"]
+StreamName = Literal["spans", "samples"]
 # Who made a span: our recorders, the SDK through our provider, or the application's provider.
 Maker = Literal["recorder", "sdk", "application"]
-# What recorders build: the fields of _Begin, as a tuple, because that is quickest to encode.
-Record = tuple[Any, ...]
 
 _encoder = json.Encoder()
 encode = _encoder.encode
@@ -35,7 +45,7 @@ class UnknownVersion(ValueError):
 
 class Header(Struct, frozen=True):
     otelbridge_journal: int
-    stream: Stream
+    stream: StreamName
     resource: Attributes
 
 
@@ -49,9 +59,7 @@ _Natural = Annotated[int, Meta(ge=0)]
 Time = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
-class _Begin(Struct, array_like=True, gc=False):
-    """A line of its own when a span begins, and again behind its duration when it ends."""
-
+class Record(Struct, array_like=True, gc=False):
     span_id: _Natural
     trace_id: str
     parent_id: _Natural | None
@@ -62,11 +70,11 @@ class _Begin(Struct, array_like=True, gc=False):
     details: Details | None = None
 
 
-_span_values: Callable[[bytes], list[Any]] = json.Decoder(_Natural | _Begin).decode_lines
+_span_values: Callable[[bytes], list[Any]] = json.Decoder(_Natural | Record).decode_lines
 DAMAGE = (MsgspecError, ValueError, TypeError, AttributeError, RecursionError, StopIteration)
 
 
-def header_line(stream: Stream, resource: Attributes) -> bytes:
+def header_line(stream: StreamName, resource: Attributes) -> bytes:
     return encode_lines((Header(VERSION, stream, tagged(resource)),))
 
 
@@ -81,15 +89,15 @@ def parse_header(line: bytes) -> Header | None:
     raise UnknownVersion(f"journal format {version} needs a newer otelbridge")
 
 
-def record_of(
+def begin_line(
     span: Span, track: int | str | None = None, maker: Maker = "recorder", *, foreign: bool = False
-) -> Record:
-    """The record for any span whose values are plain. A foreign one brings its resource."""
+) -> bytes:
+    """The line for any span whose values are plain. A foreign span brings its own resource."""
     trace_id = span.trace_id.to_bytes(16, "big").hex()
     record = span.span_id, trace_id, span.parent_id, span.name, track, span.start_ns
     fits, is_ours = fits_json(span.attributes), span.scope is OWN_SCOPE
     if fits and is_ours and maker == "recorder" and not (foreign or Extras.are_needed_by(span)):
-        return (*record, span.attributes)
+        return encode_lines(((*record, span.attributes),))
     details = Details(maker=maker)
     details.take_from(span)
     if not fits:
@@ -98,15 +106,39 @@ def record_of(
         details.scope = tagged_scope(span.scope) if span.scope.attributes else span.scope
     if foreign:
         details.resource = tagged(span.resource)
-    return (*record, span.attributes if fits else None, details)
+    return encode_lines(((*record, span.attributes if fits else None, details),))
+
+
+def end_line(begin: bytes, duration_ns: int) -> bytes:
+    return b"%d%b" % (duration_ns if duration_ns > 0 else 0, begin)
 
 
 def line_of(span: Span, *, foreign: bool = False) -> bytes:
-    return end_line(record_of(span, foreign=foreign), span.duration_ns)
+    return end_line(begin_line(span, foreign=foreign), span.duration_ns)
 
 
-def end_line(record: Record, duration_ns: int) -> bytes:
-    return encode(duration_ns if duration_ns > 0 else 0) + encode_lines((record,))
+def parse(line: bytes) -> tuple[Record, int | None]:
+    """The record on one undamaged line, and its duration if the span has ended."""
+    *duration, record = _span_values(line)
+    return record, duration[0] if duration else None
+
+
+def is_begin(line: bytes) -> bool:
+    return line.startswith(b"[")
+
+
+def span_of(begin: bytes) -> Span:
+    """The span that one undamaged line begins, without its track."""
+    record, _ = parse(begin)
+    record.track = None
+    return _spans([(0, record)], {}, {})[0]
+
+
+def marked_unfinished(begin: bytes) -> bytes:
+    record, _ = parse(begin)
+    holder = record.details if record.details and record.details.attributes else record
+    holder.attributes = {**(holder.attributes or {}), UNFINISHED: True}
+    return encode_lines((record,))
 
 
 def count_ends(data: bytes) -> int:
@@ -153,7 +185,7 @@ def decode_quickly(
 
 
 def _spans(
-    ended: list[tuple[int, _Begin]], resource: Attributes, makers: dict[int, Maker]
+    ended: list[tuple[int, Record]], resource: Attributes, makers: dict[int, Maker]
 ) -> list[Span]:
     spans = []
     trace_text, trace_id, track, track_text = "", 0, None, ""
@@ -209,11 +241,11 @@ def still_open(data: bytes, resource: Attributes) -> tuple[Decoded, int]:
     latest_ns = 0
     for line in data.split(b"\n")[:-1]:
         try:
-            *duration, record = _span_values(line)
-            latest_ns = max(latest_ns, record.start_ns + sum(duration))
+            record, duration = parse(line)
+            latest_ns = max(latest_ns, record.start_ns + (duration or 0))
         except DAMAGE:
             continue
-        if duration:
+        if duration is not None:
             begun.pop(record.span_id, None)
         else:
             begun[record.span_id] = b"0%b\n" % line

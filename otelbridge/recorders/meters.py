@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from otelbridge.core import samples
+from otelbridge.core.state import SAMPLES
 from otelbridge.formats.values import text
-from otelbridge.journal.measurements import LAST, MEAN, series_text
-from otelbridge.record.gather import gather
-from otelbridge.record.outlets import SAMPLES
-from otelbridge.record.samples import emit
+from otelbridge.journal.measurements import LAST, MEAN, series
+from otelbridge.recorders.gather import gather
 
 BATCH_COUNT = "batch_count"
 NUM_SAMPLES = "num_samples"
@@ -44,8 +44,8 @@ class AverageMeter:
             self.count += n
             self.avg = self.sum / self.count if self.count else 0.0
         if self._name is not None and SAMPLES.live:
-            emit(series_text(LAST, self._name, self._collection), value)
-            emit(series_text(MEAN, self._name, self._collection), self.avg)
+            samples.sample(series(LAST, self._name, self._collection), value)
+            samples.sample(series(MEAN, self._name, self._collection), self.avg)
 
 
 class AverageMeterCollection:

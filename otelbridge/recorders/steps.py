@@ -13,35 +13,27 @@ from typing import Any
 from msgspec import Struct
 
 from otelbridge import launch
+from otelbridge.core import traces
+from otelbridge.core.active_span import ActiveSpan
+from otelbridge.core.clock import ticks
+from otelbridge.core.context import current_context
+from otelbridge.core.state import SAMPLES, SPANS, Launch, state
+from otelbridge.core.traces import Parent
 from otelbridge.model import ENCLOSING, LINK_KIND, RANK, STEP, Link
-from otelbridge.record import traces
-from otelbridge.record.clock import ticks
-from otelbridge.record.frames import Frame
-from otelbridge.record.outlets import SAMPLES, SPANS
-from otelbridge.record.span import ActiveSpan, Place
-from otelbridge.sdk.context import current_context
-
-
-class Launch(Struct):
-    """Set by the bridge; see `launch.attempt`."""
-
-    run_id: str | None = None
-    family: str | None = None
-    rank: int | None = None
-    attempt: str | None = None  # worked out at the first step
 
 
 class Step(Struct, gc=False):
     """When a step ran, for work that is reported later or from another thread."""
 
-    frame: Frame
-    timeline: Any  # a weak reference
+    span: Parent
+    started: int  # This and `stopped` are in ticks.
+    timeline: Any  # This is a weak reference.
+    tid: int | str
     offset: float
     thread: int
-    stopped: int | None = None  # in ticks
+    stopped: int | None = None
 
 
-this_launch = Launch()
 recent: deque[Step] = deque(maxlen=4096)  # a profile covers far fewer
 _running: dict[int, Step] = {}
 _series = count()
@@ -82,11 +74,13 @@ class StepSpan(ActiveSpan):
 
     _root: ActiveSpan | None = None
     _step: Step
+    _owner: Any
 
-    def __enter__(self, place: Place | None = None) -> ActiveSpan:
-        if self._token is not None:
-            return super().__enter__()
-        timeline, context = self._timeline, current_context()
+    def __enter__(self) -> ActiveSpan:
+        if self.span_id is not None:
+            return self._enter_copy()
+        self.span_id = 0
+        timeline, context = self._owner, current_context()
         if timeline._steps is None:
             timeline._steps = StepCounter()
         attempt, rank = _attempt_and_rank()
@@ -99,14 +93,20 @@ class StepSpan(ActiveSpan):
             links = (Link(around.trace.id, around.span_id, {LINK_KIND: ENCLOSING}),)
         if rank == 0:
             attributes = {key: value for key, value in self._attributes.items() if key != RANK}
-            self._root = root = timeline.span("step", **attributes)
-            root.__enter__(Place(Frame(trace, None), root_id, links))
+            self._root = ActiveSpan(timeline, "step", attributes)
+            self._root._begin(Parent(trace, None), root_id, *links)
             links = ()
         self._attributes = {**self._attributes, RANK: rank}
-        super().__enter__(Place(Frame(trace, root_id), None, links))
-        thread = threading.get_native_id()
-        self._step = Step(self.frame, weakref.ref(timeline), timeline.offset, thread)
-        _running[self.frame.span_id] = self._step
+        self._begin(Parent(trace, root_id), None, *links)
+        self._make_current(context)
+        self._step = _running[self.span_id] = Step(
+            Parent(trace, self.span_id),
+            self.started,
+            weakref.ref(timeline),
+            timeline._tid,
+            timeline.offset,
+            threading.get_native_id(),
+        )
         recent.append(self._step)
         return self
 
@@ -116,34 +116,29 @@ class StepSpan(ActiveSpan):
         exc_val: BaseException | None,
         exc_tb: TracebackType | None,
     ) -> None:
-        if inner := self._take_reentry():
-            inner.__exit__(exc_type, exc_val, exc_tb)
+        if copy := self._take_copy():
+            copy.__exit__(exc_type, exc_val, exc_tb)
             return
         self._step.stopped = ticks()
-        _running.pop(self.frame.span_id, None)
+        _running.pop(self.span_id, None)
         super().__exit__(exc_type, exc_val, exc_tb)
         if self._root is not None:
             self._root.__exit__(exc_type, exc_val, exc_tb)
 
 
 def _attempt_and_rank() -> tuple[str, int]:
-    state = this_launch
-    if state.rank is None and (state.attempt is None or launch.may_have_a_rank_by_now()):
-        state.rank = launch.rank()
-        if state.rank is not None:
-            state.attempt = None
-            SPANS.renew()
+    run_id, family, rank, attempt = state.launch
+    if rank is None and (attempt is None or launch.may_have_a_rank_by_now()):
+        if (rank := launch.rank()) is not None:
+            attempt = None
+            SPANS.renew()  # The resource of a new segment includes the rank.
             SAMPLES.renew()
-    if state.attempt is None:
-        state.attempt = launch.attempt(state.run_id, state.family, os.urandom(16).hex())
-    return state.attempt, state.rank or 0
+        attempt = attempt or launch.attempt(run_id, family, os.urandom(16).hex())
+        state.launch = Launch(run_id, family, rank, attempt)
+    return str(attempt), rank or 0
 
 
-def _after_fork() -> None:
-    this_launch.rank = this_launch.attempt = None
+def forget() -> None:
+    """A forked child is in none of its parent's steps."""
     _running.clear()
     recent.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

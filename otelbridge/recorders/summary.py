@@ -9,7 +9,7 @@ from collections import OrderedDict
 from typing import Any, TextIO
 
 from otelbridge.formats.values import text
-from otelbridge.record.timecard import TimeCard
+from otelbridge.recorders.timecard import TimeCard
 
 
 class TimeCardSummary:

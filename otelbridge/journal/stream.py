@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol
 
-from otelbridge.journal import records
-from otelbridge.journal.records import Stream
+from otelbridge.journal import codec
+from otelbridge.journal.codec import StreamName
 from otelbridge.model import Attributes
 from otelbridge.notices import Notices
 
@@ -25,7 +24,7 @@ class Home(Protocol):
     """The run that this process records for."""
 
     def resource(self) -> Attributes: ...
-    def open_journal(self, stream: Stream) -> JournalWriter: ...
+    def open_journal(self, stream: StreamName) -> JournalWriter: ...
     def segment_opened(self, *, flooding: bool) -> None: ...
 
 
@@ -33,12 +32,16 @@ def _no_segment(line: bytes) -> None:
     raise ValueError
 
 
-class Outlet:
+class Stream:
     """The quick way in is `write(line)`. When that raises ValueError, call `append(line)`."""
 
-    def __init__(self, stream: Stream) -> None:
+    __slots__ = ("__dict__", "live", "write")
+
+    def __init__(self, stream: StreamName) -> None:
         self.stream = stream
-        self.carry: Callable[[], bytes] = bytes  # the lines that each new segment must repeat
+        self.carry: Callable[[int], bytes] = lambda limit: (
+            b""
+        )
         self._home: Home | None = None
         self._start_afresh()
 
@@ -91,7 +94,7 @@ class Outlet:
             # In a hand-over, other threads go on recording until the next bridge is up.
             self._aim(self._held.append if hand_over else _no_segment)
             for line in held:
-                if self.stream == "samples" or records.count_ends(line):  # begins are carried
+                if self.stream == "samples" or codec.count_ends(line):  # begins are carried
                     self.append(line)
 
     @contextmanager
@@ -132,7 +135,7 @@ class Outlet:
                 self._journal = home.open_journal(self.stream)
             # Closed before open spans are listed, so that each one's end follows its begin.
             self._journal.close_segment()
-            opening = records.header_line(self.stream, home.resource()) + self.carry() + line
+            opening = codec.header_line(self.stream, home.resource()) + self.carry(1 << 30) + line
             self._aim(self._journal.open_segment(opening).write)
             self._retry_at = 0.0
         except Exception as error:
@@ -158,7 +161,7 @@ class Outlet:
             self._drop(line)
 
     def _drop(self, lines: bytes) -> None:
-        count = records.count_ends(lines) if self.stream == "spans" else lines.count(b"\n")
+        count = codec.count_ends(lines) if self.stream == "spans" else lines.count(b"\n")
         if self._journal is None:
             self.unjournaled += count
         else:
@@ -168,11 +171,3 @@ class Outlet:
         if self._journal is not None:
             self._journal.forget_maps()
         self._start_afresh()
-
-
-SPANS = Outlet("spans")
-SAMPLES = Outlet("samples")
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=SPANS._after_fork)
-    os.register_at_fork(after_in_child=SAMPLES._after_fork)

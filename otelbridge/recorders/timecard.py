@@ -14,23 +14,25 @@ from opentelemetry import trace as api
 
 from otelbridge import cards
 from otelbridge.cards import Branch, Strand
+from otelbridge.core import ids, process, samples, spans, traces
+from otelbridge.core.clock import now_ns
+from otelbridge.core.context import current_context
+from otelbridge.core.state import SAMPLES, SPANS, state
+from otelbridge.core.track import innermost
 from otelbridge.formats.values import plain, text
-from otelbridge.journal import records
-from otelbridge.journal.measurements import STAGE, series_text
-from otelbridge.model import Attributes, Link, Span
-from otelbridge.record import ids, process, traces
-from otelbridge.record.clock import now_ns
-from otelbridge.record.frames import innermost
-from otelbridge.record.history import exported_on_merge
-from otelbridge.record.outlets import SAMPLES, SPANS
-from otelbridge.record.samples import emit
-from otelbridge.sdk.context import current_context
+from otelbridge.interrupts import reraise_if_from_signal
+from otelbridge.journal import codec
+from otelbridge.journal.measurements import STAGE, series
+from otelbridge.model import DEFAULT_FLAGS, PARENT_IS_REMOTE, Attributes, Link, Span
 
 PICKLE_VERSION = 1
 
 
 class TimeCard:
     __module__ = "otelbridge"  # the name that pickles store
+
+    # These are OTLP's flags and the tracestate. A card has its own only if they are not the usual.
+    _trace_context = DEFAULT_FLAGS, ""
 
     def __init__(self, id: Any, name: str = cards.DEFAULT_NAME) -> None:
         self.id = id
@@ -48,8 +50,10 @@ class TimeCard:
         self._follows: dict[str, tuple[str, ...]] = {}
         self._loose_ends: tuple[str, ...] | None = None  # each branch's last key, after a merge
         self._repeats = False
-        self._owed: list[tuple[Attributes, bytes]] = []  # stages that closed with no bridge
+        self._held: list[tuple[Attributes, bytes]] = []  # These stages closed with no bridge.
         self._finished = False
+        if (trace := parent.trace).details is not None:
+            self._trace_context = trace.flags, trace.header()
 
     def record(self, key: str) -> None:
         """Marks now as `key`, which closes a stage."""
@@ -74,25 +78,27 @@ class TimeCard:
         first, shared = forks[0], forks[0].num_parent_timings or 0
         if not first._strand.branches:
             return first
-        strand, spans = Strand.merge([fork._strand for fork in forks], now_ns(), ids.new_span_id())
+        strand, closed = Strand.merge([fork._strand for fork in forks], now_ns(), ids.new_span_id())
         merged = first._copy(strand)
         merged.sub_id, merged.num_parent_timings = first._outer_forks[-1]
         merged._outer_forks = first._outer_forks[:-1]
         merged._repeats = any(fork._repeats for fork in forks)
         merged._take_branches(forks, shared)
         merged.gpus = list(map(_merged_gpus, zip_longest(*(fork.gpus for fork in forks))))
-        merged._owed = list({line: (who, line) for f in forks for who, line in f._owed}.values())
-        for fork, branch in zip(forks, spans, strict=False):
+        merged._held = list({line: (who, line) for f in forks for who, line in f._held}.values())
+        for fork, branch in zip(forks, closed, strict=False):
             if not fork._finished:
                 merged._export(branch, once=True)
-        merged._export(spans[-1])
-        merged._pay_debts()
+        merged._export(closed[-1])
+        merged._export_held()
         return merged
 
     @contextmanager
     def activate(self) -> Iterator[TimeCard]:
         """Spans made inside join this card's trace."""
-        trace = traces.Trace(self._strand.trace_id, "", self._is_sampled())
+        flags, header = self._trace_context
+        trace_state = api.TraceState.from_header([header]) if header else None
+        trace = traces.Trace(self._strand.trace_id, self._is_sampled(), flags, trace_state)
         with api.use_span(api.NonRecordingSpan(trace.span_context(self._strand.enclosing_id))):
             yield self
 
@@ -103,7 +109,7 @@ class TimeCard:
             strand = self._strand
             close = strand.branch_span if strand.branches else strand.request_span
             self._export(close(now_ns()), once=True)
-            self._pay_debts()
+            self._export_held()
 
     def _mark(self, key: str, time_ns: int, links: tuple[Link, ...] = ()) -> Span | None:
         if key in self.timings:
@@ -120,7 +126,7 @@ class TimeCard:
     def _measure(self, stage: Span) -> None:
         if SAMPLES.live:
             exemplar = (f"{stage.trace_id:032x}", stage.span_id) if self._sampled else None
-            emit(series_text(STAGE, stage.name), stage.duration_ns / 1e9, exemplar)
+            samples.sample(series(STAGE, stage.name), stage.duration_ns / 1e9, exemplar)
 
     def _is_sampled(self) -> bool:
         if self._sampled is None and SPANS.live:
@@ -129,23 +135,26 @@ class TimeCard:
 
     def _export(self, span: Span, *, once: bool = False) -> None:
         """`once` is for spans whose id every copy of the card shares."""
-        if traces.policy.disabled or not self._is_sampled():
+        if state.sampling.disabled or not self._is_sampled():
             return
-        line = records.line_of(span)
+        if "_trace_context" in vars(self) and span.trace_id == self._strand.trace_id:
+            span.flags, span.trace_state = self._trace_context
+            if span.span_id != self._strand.root_id:
+                span.flags &= ~PARENT_IS_REMOTE
         if not SPANS.live:
-            self._owed.append((process.identity(), line))
-        elif not once or exported_on_merge.add(span.span_id):
-            SPANS.append(line)
+            self._held.append((process.identity(), codec.line_of(span)))
+        elif not once or spans.is_first_copy(span):
+            spans.emit(span)
 
-    def _pay_debts(self) -> None:
+    def _export_held(self) -> None:
         if SPANS.live:
-            owed, self._owed = self._owed, []
-            for resource, line in owed:
-                for span in records.decode_spans(line, resource).spans:
-                    if not exported_on_merge.add(span.span_id):
+            held, self._held = self._held, []
+            for resource, line in held:
+                for span in codec.decode_spans(line, resource).spans:
+                    if not spans.is_first_copy(span):
                         continue
                     if self._is_sampled():
-                        SPANS.append(records.line_of(span, foreign=True))
+                        spans.emit(span, foreign=True)
                     if cards.STAGE_TO in span.attributes:
                         self._measure(span)
 
@@ -154,7 +163,7 @@ class TimeCard:
         for name, value in vars(self).items():
             vars(twin)[name] = value if name in _OWN_FIELDS else _independent(value)
         twin.timings, twin.gpus = self.timings.copy(), self.gpus.copy()
-        twin._follows, twin._owed = self._follows.copy(), self._owed.copy()
+        twin._follows, twin._held = self._follows.copy(), self._held.copy()
         twin._strand, twin._finished = strand, False
         return twin
 
@@ -214,14 +223,15 @@ class TimeCard:
 # In the order that pickles of version 1 hold them. Anything else on a card is the user's.
 _OWN_FIELDS = (
     *("_strand", "id", "sub_id", "num_parent_timings", "timings", "gpus", "_sampled"),
-    *("_outer_forks", "_follows", "_loose_ends", "_repeats", "_owed", "_finished"),
+    *("_outer_forks", "_follows", "_loose_ends", "_repeats", "_held", "_finished"),
 )
 
 
 def _independent(value: Any) -> Any:
     try:
         return copy.deepcopy(value)
-    except Exception:  # a lock or a socket can only be shared
+    except Exception as error:  # A lock or a socket can only be shared.
+        reraise_if_from_signal(error)
         return value
 
 

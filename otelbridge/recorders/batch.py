@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from otelbridge.cards import BATCH_KEY, BATCH_SIZE
+from otelbridge.core import ids
+from otelbridge.core.clock import now_ns
 from otelbridge.formats.values import text
 from otelbridge.model import BATCH, LINK_KIND, MEMBER, TRACK, Link, Span
-from otelbridge.record import ids
-from otelbridge.record.clock import now_ns
-from otelbridge.record.timecard import TimeCard
+from otelbridge.recorders.timecard import TimeCard
 
 
 class TimeCardList:

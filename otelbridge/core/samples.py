@@ -1,0 +1,101 @@
+"""`sample`, which writes every measurement, and the part of a timer that runs in a hot loop."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from otelbridge import native
+from otelbridge.core.active_span import current_parent
+from otelbridge.core.clock import ANCHOR_NS, ticks
+from otelbridge.core.context import current_context
+from otelbridge.core.state import SAMPLES
+from otelbridge.journal.codec import encode
+from otelbridge.notices import warn_once
+
+_EXEMPLAR_PERIOD_NS = 10**8
+_Timer = TypeVar("_Timer", bound="Timer")
+
+# The timer blocks that this thread or task is in, innermost first, as (timer, started, the rest).
+running_blocks: ContextVar[Any] = ContextVar("timer blocks", default=None)
+
+
+def sample(series: bytes, value: float, *rest: Any) -> None:
+    """`series` comes from `measurements.series`. The rest are an exemplar and attributes."""
+    fields = encode((value if math.isfinite(value) else repr(value), *rest))
+    SAMPLES.append(b"%b%d,%b\n" % (series, ticks() + ANCHOR_NS, fields[1:]))
+
+
+class Timer:
+    """Measures `with` blocks, which may be nested, and shared by threads and tasks."""
+
+    __slots__ = ("__dict__", "_exemplar_due", "_samples", "_series", "_slowest", "_started")
+
+    def __init__(self, window_size: int, series: bytes | None) -> None:
+        self._samples: deque[float] = deque(maxlen=window_size)
+        self._series = series
+        self._started: int | None = None
+        self._slowest = 0.0
+        self._exemplar_due = 0
+        self.count = 0
+        self.total = 0.0
+
+    def __enter__(self: _Timer) -> _Timer:
+        now, running = ticks(), running_blocks.get()
+        # One block at a time may keep its start here, which is quicker. No call comes between
+        # the test and the store, so no other thread does.
+        if running is None and self._started is None:
+            self._started = now
+        else:
+            running_blocks.set((self, now, running))
+        return self
+
+    def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> None:
+        stopped = ticks()
+        if running_blocks.get() is None or (started := self._take_block()) is None:
+            started, self._started = self._started, None
+            if started is None:
+                warn_once("timer", "a timer block left in another thread or task was not measured")
+                return
+        seconds = (stopped - started) / 1e9
+        self._samples.append(seconds)
+        self.count += 1
+        self.total += seconds
+        if (series := self._series) is not None and SAMPLES.live:
+            if seconds > self._slowest or stopped > self._exemplar_due:
+                self._export(seconds)
+            else:
+                SAMPLES.append(b"%b%d,%de-9]\n" % (series, stopped + ANCHOR_NS, stopped - started))
+
+    def _take_block(self) -> int | None:
+        """The start of our innermost block here. Generators can leave blocks in any order."""
+        inner, block = [], running_blocks.get()
+        while block is not None and block[0] is not self:
+            inner.append(block)
+            block = block[2]
+        if block is None:
+            return None
+        rest = block[2]
+        for timer, started, _ in reversed(inner):
+            rest = timer, started, rest
+        running_blocks.set(rest)
+        return int(block[1])
+
+    def _export(self, seconds: float) -> None:
+        """Each period's first sample, and each that is slower than all since, names its trace."""
+        if self._series is None or not SAMPLES.live:
+            return
+        exemplar = None
+        if (now := ticks()) > self._exemplar_due:
+            self._exemplar_due, self._slowest = now + _EXEMPLAR_PERIOD_NS, -math.inf
+        if seconds > self._slowest:
+            self._slowest, parent = seconds, current_parent(current_context(), "")
+            if parent is not None and parent.trace.sampled:
+                exemplar = parent.trace.text, parent.span_id
+        sample(self._series, seconds, exemplar)
+
+
+if accelerator := native.accelerator:
+    globals()["sample"] = accelerator.accelerate_timers(Timer)

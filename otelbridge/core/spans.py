@@ -1,0 +1,160 @@
+"""`begin`, `end` and `emit`, which write every span, and the registry of those that are open."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from typing import Any
+
+from msgspec import Raw
+
+from otelbridge.core import limits
+from otelbridge.core.clock import ticks
+from otelbridge.core.ids import IdSet
+from otelbridge.core.state import SPANS, state
+from otelbridge.core.traces import Parent
+from otelbridge.journal import codec
+from otelbridge.journal.codec import encode_lines, end_line
+from otelbridge.model import Attributes, Span
+from otelbridge.notices import warn_once
+
+MAX_OPEN_SPANS = 100_000
+
+
+class Recent:
+    """The lines of the spans that have ended on one track."""
+
+    __slots__ = ("exported", "unexported")
+
+    def __init__(self, keep: int) -> None:
+        # Spans from another process come with their resource. The spare place in the queue
+        # shows whether any have been pushed out.
+        self.exported: deque[bytes | tuple[bytes, Attributes | None]] = deque(maxlen=keep + 1)
+        self.unexported: list[tuple[bytes, Attributes | None]] = []  # No bridge has seen these.
+
+
+class OpenSpan(Parent):
+    """A span between `begin` and `end`."""
+
+    __slots__ = ("below", "context", "history", "is_exported", "is_open", "line", "name", "started")
+
+    name: str
+    started: int  # This is in ticks.
+    line: bytes
+    is_open: bool
+    is_exported: bool  # False if it is not sampled, or if another process or bridge exports it.
+    history: Recent | None
+    context: Any  # This was OpenTelemetry's context when the span began.
+    below: OpenSpan | None  # This is the span under it in its stack. See `track`.
+
+    def __init__(self, name: str, history: Recent | None, context: Any = None) -> None:
+        self.name, self.history, self.context = name, history, context
+        self.is_open, self.below = False, None
+
+
+open_spans: dict[int, OpenSpan] = {}  # They are in the order in which they began.
+_seen_in_copies = IdSet()
+
+
+def prepare(
+    span: OpenSpan,
+    parent: Parent,
+    track: int | str,
+    shift_ns: int,
+    attributes: Attributes | None = None,
+) -> None:
+    """Gives a span its id, its start and its line. JSON must be able to hold the attributes."""
+    trace = parent.trace
+    span.trace, span.is_exported = trace.local or trace, trace.sampled
+    span.span_id = span_id = next(state.span_ids)
+    span.started = started = ticks()
+    record: tuple[Any, ...]
+    record = span_id, trace.text, parent.span_id, span.name, track, started + shift_ns
+    if trace.details is not None:
+        record = *record, attributes, Raw(trace.details)
+    elif attributes is not None:
+        record = *record, attributes
+    span.line = encode_lines((record,))
+
+
+def begin(span: OpenSpan) -> None:
+    """Writes the span's start, so that it is on record even if the process is killed."""
+    if len(open_spans) >= MAX_OPEN_SPANS:
+        _end_leaked(f"{MAX_OPEN_SPANS:,} spans are open")
+    span.is_open = True
+    open_spans[span.span_id] = span
+    if span.is_exported and SPANS.live:
+        SPANS.append(span.line)
+
+
+def end(span: OpenSpan, stopped: int) -> bool:
+    """False if it had ended already."""
+    if open_spans.pop(span.span_id, None) is None:
+        return False
+    span.is_open = False
+    write_ended(span, stopped)
+    return True
+
+
+def write_ended(span: OpenSpan, stopped: int) -> None:
+    line, history = end_line(span.line, stopped - span.started), span.history
+    is_seen = not span.is_exported or (SPANS.live and SPANS.append(line))
+    if history is not None and is_seen:
+        history.exported.append(line)
+    elif history is not None:
+        history.unexported.append((line, None))
+
+
+def emit(span: Span, *, foreign: bool = False) -> None:
+    """Writes a finished span that the caller has sampled. A foreign one keeps its resource."""
+    limits.apply(span)
+    SPANS.append(codec.line_of(span, foreign=foreign))
+
+
+def is_first_copy(span: Span) -> bool:
+    """Several copies of a card or a timeline may bring one span, and only one may emit it."""
+    return _seen_in_copies.add(span.span_id)
+
+
+def disown_open_spans() -> None:
+    """They remain parents, but this process will not export them."""
+    for span in list(open_spans.values()):
+        span.is_exported = False
+
+
+def _open_lines(limit_bytes: int) -> bytes:
+    """Each segment repeats the spans that are open, so that older segments can be removed."""
+    while True:
+        lines = b"".join([span.line for span in list(open_spans.values()) if span.is_exported])
+        if len(lines) <= limit_bytes or len(open_spans) < 100:
+            return lines
+        _end_leaked("the open spans take too much of the disk cap")
+
+
+def _end_leaked(reason: str) -> None:
+    """Ends the older half of the spans with the commonest names, which spares long real ones."""
+    spans, now = list(open_spans.values()), ticks()
+    counts = Counter(span.name for span in spans)
+    name, most = counts.most_common(1)[0]
+    leaked = [span for span in spans if span.name == name]
+    if most < len(spans) // 10:  # Names such as "step 17" are all different.
+        leaked = spans[len(spans) // 100 :]
+    warn_once(
+        "open spans",
+        "%s, such as %r; the oldest are ended and marked unfinished. Does each start have an end?",
+        reason,
+        name,
+    )
+    for span in leaked[: (len(leaked) + 1) // 2]:
+        span.line = codec.marked_unfinished(span.line)
+        end(span, now)
+    for span in spans:
+        span.below = topmost_open(span.below)
+
+
+def topmost_open(span: OpenSpan | None) -> OpenSpan | None:
+    while span is not None and not span.is_open:
+        span = span.below
+    return span
+
+
+SPANS.carry = _open_lines

@@ -1,0 +1,148 @@
+"""`start`, `end`, `event` and `span`: the part of a timeline that runs in a hot loop.
+
+The spans that `start` opens form a stack for each track in each thread or task. A stack is a
+chain of `below` links, so that a new task can inherit one without copying it.
+"""
+
+from __future__ import annotations
+
+import sys
+from _thread import get_ident
+from contextvars import ContextVar
+from typing import Any
+
+from otelbridge import native
+from otelbridge.core import spans
+from otelbridge.core.active_span import ActiveSpan, current_parent, without_stale_spans
+from otelbridge.core.clock import ANCHOR_NS, ticks
+from otelbridge.core.context import SPAN_KEY, current_context
+from otelbridge.core.history import History
+from otelbridge.core.spans import OpenSpan, open_spans, topmost_open
+from otelbridge.core.traces import Parent, new_root
+from otelbridge.formats.values import text
+from otelbridge.notices import warn_once
+
+_Tops = dict[History, OpenSpan]
+
+# This holds a thread's id and the top of each of its stacks. Another thread may be given a copy
+# of the context, as by `asyncio.to_thread`, but the stacks are not its own.
+stacks: ContextVar[tuple[int, _Tops]] = ContextVar("span stacks", default=(0, {}))
+
+
+class Track:
+    __slots__ = ("__dict__", "_history", "_not_open", "_shift", "_tid")
+
+    unmatched_ends: int
+
+    def __init__(self, keep: int) -> None:
+        self._tid: int | str = 0
+        self._shift = ANCHOR_NS  # This turns ticks into the track's own epoch time.
+        self._history = History(keep)
+        self._not_open: dict[str, int] = {}  # No span of this name began before these ticks.
+
+    def start(self, name: str) -> None:
+        """Opens a span that is a parent within this timeline only."""
+        name, history, context = text(name), self._history, current_context()
+        span = OpenSpan(name, history, context)
+        thread, tops = stacks.get()
+        if thread != get_ident():
+            stacks.set((get_ident(), tops := {}))
+        elif _in_task():  # Tasks that inherited these stacks must not see the change.
+            tops = {key: top for key, top in tops.items() if topmost_open(top)}
+            stacks.set((thread, tops))
+        span.below = below = topmost_open(tops.get(history))
+        spans.prepare(span, innermost(context, below, name), self._tid, self._shift)
+        tops[history] = span
+        spans.begin(span)
+
+    def end(self, name: str) -> None:
+        """Closes the latest open span of this name."""
+        stopped, name, history = ticks(), text(name), self._history
+        thread, tops = stacks.get()
+        top = topmost_open(tops.get(history)) if thread == get_ident() else None
+        if top is not None and top.name == name and spans.end(top, stopped):
+            if top.below is None and tops.get(history) is top:
+                del tops[history]
+        elif not self._search_and_end(top, name, stopped):
+            self.unmatched_ends += 1
+            message = "Timeline.end(%r) had no start; `unmatched_ends` counts these"
+            warn_once("unmatched end", message, name)
+
+    def event(self, name: str) -> None:
+        """Records an instant."""
+        span = OpenSpan(name := text(name), self._history)
+        spans.prepare(span, self._parent(current_context(), name), self._tid, self._shift)
+        spans.write_ended(span, span.started)
+
+    def span(self, name: str, /, **attributes: Any) -> ActiveSpan:
+        """A context manager and decorator, current in OpenTelemetry's context while open."""
+        return ActiveSpan(self, name, attributes)
+
+    def _parent(self, context: Any, name: str) -> Parent:
+        thread, tops = stacks.get()
+        top = topmost_open(tops.get(self._history)) if tops and thread == get_ident() else None
+        return innermost(context, top, name)
+
+    def _search_and_end(self, top: OpenSpan | None, name: str, stopped: int) -> bool:
+        """Looks down the caller's own stack, and then in those of other threads and tasks."""
+        # A failed search is remembered, or a misspelt name in a loop would take quadratic time.
+        since, above, span = self._not_open.get(name, -1), None, top
+        while span is not None and span.started > since:
+            if span.name == name and spans.end(span, stopped):
+                if above is not None:
+                    above.below = span.below
+                return True
+            above, span = span, topmost_open(span.below)
+        later = _started_after(since)
+        for span in later:
+            is_ours = span.history is self._history and type(span) is OpenSpan
+            if is_ours and span.name == name and spans.end(span, stopped):
+                for above in later:
+                    if above.below is span:
+                        above.below = span.below
+                return True
+        if len(self._not_open) >= 1000:
+            self._not_open.clear()
+        self._not_open[name] = later[0].started if later else since
+        return False
+
+
+def _started_after(since: int) -> list[OpenSpan]:
+    """The open spans that began after `since`, latest first."""
+    try:
+        found = []
+        for span in reversed(open_spans.values()):
+            if span.history is not None:  # The SDK's spans have another clock.
+                if span.started <= since:
+                    break
+                found.append(span)
+    except RuntimeError:  # Another thread has changed the registry.
+        found = [span for span in reversed(list(open_spans.values())) if span.history is not None]
+    return found
+
+
+def innermost(context: Any, top: OpenSpan | None, name: str) -> Parent:
+    """The parent for a new span: the current span or the top of its stack, whichever is later."""
+    if top is not None and (top.context is context or not _is_later(context, top)):
+        return top
+    return current_parent(context, name) or new_root(name)
+
+
+def _is_later(context: Any, top: OpenSpan) -> bool:
+    current = without_stale_spans(context).get(SPAN_KEY)
+    if current is None or current is top.context.get(SPAN_KEY):
+        return False
+    if isinstance(current, ActiveSpan):
+        return bool(current.span_id) and current.started >= top.started
+    start_ns = getattr(current, "start_time", None)
+    return start_ns is None or start_ns >= top.started + ANCHOR_NS
+
+
+def _in_task() -> bool:
+    # Importing asyncio is slow, and a job that has not done so has no tasks.
+    running_loop = getattr(sys.modules.get("asyncio.events"), "_get_running_loop", None)
+    return running_loop is not None and running_loop() is not None
+
+
+if accelerator := native.accelerator:
+    accelerator.accelerate_spans(Track)

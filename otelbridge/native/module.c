@@ -1,0 +1,70 @@
+/* The module, and how the other files find and replace parts of the Python core. */
+
+#include "accelerator.h"
+
+#include <structmember.h>
+
+PyObject *import_from(const char *module, const char *name) {
+    PyObject *imported = PyErr_Occurred() ? NULL : PyImport_ImportModule(module);
+    PyObject *found = attribute_of(imported, name);
+    Py_XDECREF(imported);
+    return found;
+}
+
+PyObject *attribute_of(PyObject *object, const char *name) {
+    return PyErr_Occurred() ? NULL : PyObject_GetAttrString(object, name);
+}
+
+Py_ssize_t offset_of(PyObject *type, const char *slot) {
+    PyObject *member = attribute_of(type, slot);
+    Py_ssize_t offset = 0;
+    if (IS(MemberDescr, member)) offset = ((PyMemberDescrObject *)member)->d_member->offset;
+    else if (member) PyErr_Format(PyExc_TypeError, "%s is not a slot", slot);
+    Py_XDECREF(member);
+    return offset;
+}
+
+/* Returns the Python method that was there. */
+PyObject *replace_method(PyObject *type, PyMethodDef *definition) {
+    PyObject *original = attribute_of(type, definition->ml_name);
+    PyObject *method = original ? PyDescr_NewMethod((PyTypeObject *)type, definition) : NULL;
+    if (method) PyObject_SetAttrString(type, definition->ml_name, method);
+    Py_XDECREF(method);
+    return original;
+}
+
+PyObject *call_original(PyObject *original, PyObject *self, PyObject *const *args,
+                        Py_ssize_t count, PyObject *keywords) {
+    PyObject *bound = PyMethod_New(original, self);
+    PyObject *result = bound ? PyObject_Vectorcall(bound, args, (size_t)count, keywords) : NULL;
+    Py_XDECREF(bound);
+    return result;
+}
+
+/* This frees the buffer. */
+PyObject *bytes_of(Buffer *buffer) {
+    PyObject *bytes = buffer->failed
+        ? PyErr_NoMemory()
+        : PyBytes_FromStringAndSize(buffer->data, (Py_ssize_t)buffer->size);
+    buffer_free(buffer);
+    return bytes;
+}
+
+static PyMethodDef functions[] = {
+    {"accelerate_spans", accelerate_spans, METH_O, "Replaces methods of Track and ActiveSpan."},
+    {"accelerate_timers", accelerate_timers, METH_O, "Replaces Timer's methods; returns `sample`."},
+    {0},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "otelbridge.native._accelerator",
+    .m_size = -1,
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__accelerator(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddType(module, &SegmentType) < 0) Py_CLEAR(module);
+    return module;
+}

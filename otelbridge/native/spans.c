@@ -1,0 +1,272 @@
+/* `prepare`, `begin` and `end`, and the choice of a parent.
+ *
+ * Making a span or a trace can start the garbage collector, and so run any Python code. Every
+ * reference that is used after such a call is therefore owned, or belongs to the caller.
+ */
+
+#include "spans.h"
+
+SpanSlots SPAN;
+TrackSlots TRACK;
+PyObject *OpenSpan, *ActiveSpan, *SPAN_KEY;
+
+static struct { Py_ssize_t details, flags, local, sampled, text, trace_state; } TRACE;
+static struct { Py_ssize_t limits, random_bits, sampling, span_ids; } STATE;
+static Py_ssize_t exported_slot, unexported_slot;
+static PyObject *Trace, *Parent, *Recent, *SPANS, *state, *open_spans, *innermost;
+static PyObject *default_flags, *sixty_four, *append_name;
+static int64_t max_open_spans;
+
+void bind_spans(void) {
+    OpenSpan = import_from("otelbridge.core.spans", "OpenSpan");
+    Recent = import_from("otelbridge.core.spans", "Recent");
+    open_spans = import_from("otelbridge.core.spans", "open_spans");
+    as_int64(import_from("otelbridge.core.spans", "MAX_OPEN_SPANS"), &max_open_spans);
+    ActiveSpan = import_from("otelbridge.core.active_span", "ActiveSpan");
+    Trace = import_from("otelbridge.core.traces", "Trace");
+    Parent = import_from("otelbridge.core.traces", "Parent");
+    SPANS = import_from("otelbridge.core.state", "SPANS");
+    state = import_from("otelbridge.core.state", "state");
+    SPAN_KEY = import_from("otelbridge.core.context", "SPAN_KEY");
+    innermost = import_from("otelbridge.core.track", "innermost");
+    default_flags = import_from("otelbridge.model", "DEFAULT_FLAGS");
+    if (PyErr_Occurred()) return;
+    sixty_four = PyLong_FromLong(64);
+    append_name = PyUnicode_InternFromString("append");
+
+#define FIND(slots, type, prefix, name) slots.name = offset_of(type, prefix #name)
+#define OPEN(name) FIND(SPAN, OpenSpan, "", name)
+#define ACTIVE(name) FIND(SPAN, ActiveSpan, "_", name)
+#define OF_TRACE(name) FIND(TRACE, Trace, "", name)
+#define OF_STATE(name) FIND(STATE, (PyObject *)Py_TYPE(state), "", name)
+    OPEN(span_id), OPEN(trace), OPEN(below), OPEN(context), OPEN(history);
+    OPEN(is_exported), OPEN(is_open), OPEN(line), OPEN(name), OPEN(started);
+    ACTIVE(attributes), ACTIVE(copies), ACTIVE(edited);
+    ACTIVE(is_stale), ACTIVE(owner), ACTIVE(token);
+    OF_TRACE(details), OF_TRACE(flags), OF_TRACE(local);
+    OF_TRACE(sampled), OF_TRACE(text), OF_TRACE(trace_state);
+    OF_STATE(limits), OF_STATE(random_bits), OF_STATE(sampling), OF_STATE(span_ids);
+    exported_slot = offset_of(Recent, "exported");
+    unexported_slot = offset_of(Recent, "unexported");
+}
+
+/* Whether C can record a span of this name on this track now. */
+bool is_ready(PyObject *track, PyObject *name) {
+    return IS(Unicode, name) && is_scalar(name) && IS_A(Recent, SLOT(track, TRACK.history)) &&
+           PyDict_GET_SIZE(open_spans) < max_open_spans;
+}
+
+/* This is `limits.allow`. The first two limits are those on the count and on the length. */
+bool limits_allow(PyObject *attributes) {
+    PyObject *limits = SLOT(state, STATE.limits);
+    Py_ssize_t size = PyDict_GET_SIZE(attributes);
+    int64_t most;
+    return !size || (as_int64(PyTuple_GET_ITEM(limits, 0), &most) && size <= most &&
+                     PyTuple_GET_ITEM(limits, 1) == Py_None);
+}
+
+PyObject *new_span(PyObject *type, PyObject *track, PyObject *name, PyObject *context) {
+    PyObject *span = ((PyTypeObject *)type)->tp_alloc((PyTypeObject *)type, 0);
+    if (span) {
+        set_slot(span, SPAN.name, name);
+        set_slot(span, SPAN.history, SLOT(track, TRACK.history));
+        set_slot(span, SPAN.context, context);
+        set_slot(span, SPAN.is_open, Py_False);
+        set_slot(span, SPAN.below, Py_None);
+    }
+    return span;
+}
+
+/* This and the next return a borrowed span, or NULL if there is none. */
+PyObject *topmost_open(PyObject *span) {
+    for (; IS_A(OpenSpan, span); span = SLOT(span, SPAN.below))
+        if (SLOT(span, SPAN.is_open) == Py_True) return span;
+    return NULL;
+}
+
+PyObject *current_span(PyObject *context) {
+    return context && PyDict_Check(context) ? PyDict_GetItem(context, SPAN_KEY) : NULL;
+}
+
+static PyObject *new_trace(PyObject *bound) {
+    PyObject *trace = ((PyTypeObject *)Trace)->tp_alloc((PyTypeObject *)Trace, 0);
+    PyObject *high = NULL, *low = NULL, *text = NULL;
+    int sampled = -1;
+    if (trace) high = PyObject_CallOneArg(SLOT(state, STATE.random_bits), sixty_four);
+    if (high) low = PyObject_CallOneArg(SLOT(state, STATE.random_bits), sixty_four);
+    if (low) sampled = PyObject_RichCompareBool(low, bound, Py_LT);
+    if (sampled >= 0) {
+        uint64_t first = PyLong_AsUnsignedLongLongMask(high);
+        uint64_t second = PyLong_AsUnsignedLongLongMask(low);
+        Buffer hex;
+        buffer_init(&hex);
+        put_hex(&hex, first);
+        put_hex(&hex, first || second ? second : 1);
+        text = PyUnicode_FromStringAndSize(hex.data, 32);
+    }
+    if (text) {
+        SLOT(trace, TRACE.text) = text;
+        set_slot(trace, TRACE.sampled, sampled ? Py_True : Py_False);
+        set_slot(trace, TRACE.flags, default_flags);
+        set_slot(trace, TRACE.trace_state, Py_None);
+        set_slot(trace, TRACE.details, Py_None);
+        set_slot(trace, TRACE.local, Py_None);
+    } else {
+        Py_CLEAR(trace);
+    }
+    Py_XDECREF(high);
+    Py_XDECREF(low);
+    return trace;
+}
+
+/* The common cases of `innermost`: one of our own spans, None for a new trace, or else NULL. */
+static PyObject *own_parent(PyObject *context, PyObject *top) {
+    if (top && SLOT(top, SPAN.context) == context) return top;
+    PyObject *current = current_span(context);
+    if (!current) return top ? top : Py_None;
+    int64_t id, current_started, top_started;
+    if (!IS_A(ActiveSpan, current) || SLOT(current, SPAN.is_stale) != Py_False ||
+        !as_int64(SLOT(current, SPAN.span_id), &id) || !id)
+        return NULL;
+    if (!top) return current;
+    if (current == current_span(SLOT(top, SPAN.context))) return top;
+    if (!as_int64(SLOT(current, SPAN.started), &current_started) ||
+        !as_int64(SLOT(top, SPAN.started), &top_started))
+        return NULL;
+    return current_started >= top_started ? current : top;
+}
+
+/* Returns a new reference to the parent's trace, and gives one to the parent's id. */
+static PyObject *find_parent(PyObject *context, PyObject *top, PyObject *name, PyObject **id) {
+    PyObject *parent = Py_XNewRef(own_parent(context, top)), *trace = NULL;
+    PyObject *bound = Py_NewRef(PyTuple_GET_ITEM(SLOT(state, STATE.sampling), 1));
+    if (parent == Py_None && bound != Py_None) {
+        if ((trace = new_trace(bound))) *id = Py_NewRef(Py_None);
+    } else {
+        if (!parent || parent == Py_None) {
+            PyObject *arguments[] = {context, top ? top : Py_None, name};
+            Py_XSETREF(parent, PyObject_Vectorcall(innermost, arguments, 3, NULL));
+        }
+        if (IS_A(Parent, parent) && IS_A(Trace, SLOT(parent, SPAN.trace)) &&
+            SLOT(parent, SPAN.span_id)) {
+            trace = Py_NewRef(SLOT(parent, SPAN.trace));
+            *id = Py_NewRef(SLOT(parent, SPAN.span_id));
+        } else if (parent) {
+            PyErr_SetString(PyExc_TypeError, "a span's parent has no trace");
+        }
+    }
+    Py_XDECREF(parent);
+    Py_DECREF(bound);
+    return trace;
+}
+
+static bool put_id(Buffer *line, PyObject *id) {
+    if (put_scalar(line, id)) return true;
+    /* Ids from elsewhere use all 64 bits. */
+    uint64_t number = PyLong_AsUnsignedLongLong(id);
+    put_unsigned(line, number);
+    return PyErr_Occurred() ? (PyErr_Clear(), false) : true;
+}
+
+static bool put_attributes(Buffer *line, PyObject *attributes) {
+    PyObject *key, *value;
+    Py_ssize_t position = 0;
+    put_byte(line, '{');
+    for (bool first = true; PyDict_Next(attributes, &position, &key, &value); first = false) {
+        if (!first) put_byte(line, ',');
+        if (!put_scalar(line, key)) return false;
+        put_byte(line, ':');
+        if (!put_scalar(line, value)) return false;
+    }
+    put_byte(line, '}');
+    return true;
+}
+
+static bool put_record(Buffer *line, PyObject *span, PyObject *trace, PyObject *parent_id,
+                       PyObject *tid, int64_t start_ns, PyObject *attributes) {
+    PyObject *details = SLOT(trace, TRACE.details);
+    bool ok = true;
+    put_byte(line, '['), ok &= put_id(line, SLOT(span, SPAN.span_id));
+    put_byte(line, ','), ok &= put_scalar(line, SLOT(trace, TRACE.text));
+    put_byte(line, ','), ok &= put_id(line, parent_id);
+    put_byte(line, ','), ok &= put_scalar(line, SLOT(span, SPAN.name));
+    put_byte(line, ','), ok &= put_scalar(line, tid);
+    put_byte(line, ','), put_signed(line, start_ns);
+    if (attributes) put_byte(line, ','), ok &= put_attributes(line, attributes);
+    if (IS(Bytes, details)) {
+        if (!attributes) PUT_LITERAL(line, ",null");
+        put_byte(line, ',');
+        put(line, PyBytes_AS_STRING(details), (size_t)PyBytes_GET_SIZE(details));
+    }
+    PUT_LITERAL(line, "]\n");
+    return ok;
+}
+
+/* This also finds the parent. The caller must own `context` and `top`. */
+Outcome prepare(PyObject *span, PyObject *track, PyObject *context, PyObject *top,
+                PyObject *attributes) {
+    int64_t shift, start_ns;
+    if (!as_int64(SLOT(track, TRACK.shift), &shift)) return UNCOMMON;
+    PyObject *parent_id, *trace = find_parent(context, top, SLOT(span, SPAN.name), &parent_id);
+    if (!trace) return FAILED;
+    PyObject *local = SLOT(trace, TRACE.local);
+    set_slot(span, SPAN.trace, local == Py_None ? trace : local);
+    set_slot(span, SPAN.is_exported, SLOT(trace, TRACE.sampled));
+    Py_XSETREF(SLOT(span, SPAN.span_id), PyIter_Next(SLOT(state, STATE.span_ids)));
+    int64_t started = ticks();
+    Py_XSETREF(SLOT(span, SPAN.started), PyLong_FromLongLong(started));
+
+    Outcome outcome = SLOT(span, SPAN.span_id) && SLOT(span, SPAN.started) ? UNCOMMON : FAILED;
+    Buffer line;
+    buffer_init(&line);
+    if (outcome != FAILED && !__builtin_add_overflow(started, shift, &start_ns) &&
+        put_record(&line, span, trace, parent_id, SLOT(track, TRACK.tid), start_ns, attributes)) {
+        Py_XSETREF(SLOT(span, SPAN.line), bytes_of(&line));
+        outcome = SLOT(span, SPAN.line) ? DONE : FAILED;
+    } else {
+        buffer_free(&line);
+    }
+    Py_DECREF(trace);
+    Py_DECREF(parent_id);
+    return outcome;
+}
+
+Outcome begin(PyObject *span) {
+    set_slot(span, SPAN.is_open, Py_True);
+    if (PyDict_SetItem(open_spans, SLOT(span, SPAN.span_id), span) < 0) return FAILED;
+    if (SLOT(span, SPAN.is_exported) != Py_True) return DONE;
+    PyObject *line = SLOT(span, SPAN.line);
+    int taken = append_line(SPANS, PyBytes_AS_STRING(line), (size_t)PyBytes_GET_SIZE(line));
+    return taken < 0 ? FAILED : DONE;
+}
+
+/* The caller must own `span`. This is UNCOMMON if it has ended already. */
+Outcome end(PyObject *span, int64_t stopped) {
+    int64_t started;
+    PyObject *id = SLOT(span, SPAN.span_id);
+    if (!id || !as_int64(SLOT(span, SPAN.started), &started) || started < 0 ||
+        !IS(Bytes, SLOT(span, SPAN.line)) || !IS_A(Recent, SLOT(span, SPAN.history)))
+        return UNCOMMON;
+    if (PyDict_DelItem(open_spans, id) < 0) return PyErr_Clear(), UNCOMMON;
+    set_slot(span, SPAN.is_open, Py_False);
+    return write_ended(span, stopped - started);
+}
+
+Outcome write_ended(PyObject *span, int64_t duration) {
+    PyObject *begin_line = SLOT(span, SPAN.line), *history = SLOT(span, SPAN.history);
+    Buffer buffer;
+    buffer_init(&buffer);
+    put_unsigned(&buffer, duration > 0 ? (uint64_t)duration : 0);
+    put(&buffer, PyBytes_AS_STRING(begin_line), (size_t)PyBytes_GET_SIZE(begin_line));
+    PyObject *entry = bytes_of(&buffer);
+    if (!entry) return FAILED;
+    int is_seen = SLOT(span, SPAN.is_exported) != Py_True
+        ? 1
+        : append_line(SPANS, PyBytes_AS_STRING(entry), (size_t)PyBytes_GET_SIZE(entry));
+    if (!is_seen) Py_SETREF(entry, PyTuple_Pack(2, entry, Py_None));
+    PyObject *kept = SLOT(history, is_seen ? exported_slot : unexported_slot), *result = NULL;
+    if (entry && is_seen >= 0) result = PyObject_CallMethodOneArg(kept, append_name, entry);
+    Py_XDECREF(entry);
+    Py_XDECREF(result);
+    return result ? DONE : FAILED;
+}

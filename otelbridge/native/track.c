@@ -1,0 +1,253 @@
+/* The methods of `Track` and `ActiveSpan`. This follows core/track.py and core/active_span.py. */
+
+#include "spans.h"
+
+static struct { PyObject *start, *end, *event, *span, *enter, *exit; } original;
+static PyObject *Track, *Context, *context_variable, *stacks, *running_loop;
+static PyObject *asyncio_events, *no_arguments;
+
+#define RESULT(outcome, value, method) \
+    ((outcome) == DONE ? Py_NewRef(value) \
+     : (outcome) == FAILED ? NULL : call_original(original.method, self, args, count, keywords))
+
+static PyObject *get(PyObject *variable) {
+    PyObject *value = NULL;
+    PyContextVar_Get(variable, NULL, &value); /* Both variables have a default. */
+    return value;
+}
+
+/* Returns a new reference to this thread's tops of stacks, or NULL if it has none yet. */
+static PyObject *own_tops(void) {
+    PyObject *cell = get(stacks), *tops = NULL;
+    if (cell && PyLong_AsUnsignedLong(PyTuple_GET_ITEM(cell, 0)) == PyThread_get_thread_ident())
+        tops = Py_NewRef(PyTuple_GET_ITEM(cell, 1));
+    Py_XDECREF(cell);
+    return tops;
+}
+
+/* Returns a new reference, or NULL if the stack is empty. */
+static PyObject *top_of(PyObject *tops, PyObject *track) {
+    if (!tops || !PyDict_GET_SIZE(tops)) return NULL;
+    return Py_XNewRef(topmost_open(PyDict_GetItem(tops, SLOT(track, TRACK.history))));
+}
+
+static bool in_task(void) {
+    if (!running_loop) {
+        PyObject *events = PyDict_GetItem(PyImport_GetModuleDict(), asyncio_events);
+        /* The module gets this name last, when it has been imported whole. */
+        if (events) running_loop = PyObject_GetAttrString(events, "_c__get_running_loop");
+        if (!running_loop) return events && (PyErr_Clear(), true);
+    }
+    PyObject *loop = PyObject_CallNoArgs(running_loop);
+    if (!loop) PyErr_Clear();
+    Py_XDECREF(loop);
+    return loop != Py_None;
+}
+
+/* Gives this task stacks of its own, and returns their tops. */
+static PyObject *copy_tops(PyObject *tops) {
+    PyObject *copy = PyDict_New(), *history, *top;
+    Py_ssize_t position = 0;
+    while (copy && PyDict_Next(tops, &position, &history, &top))
+        if (topmost_open(top) && PyDict_SetItem(copy, history, top) < 0) Py_CLEAR(copy);
+    PyObject *cell = copy ? Py_BuildValue("kO", PyThread_get_thread_ident(), copy) : NULL;
+    PyObject *token = cell ? PyContextVar_Set(stacks, cell) : NULL;
+    if (!token) Py_CLEAR(copy);
+    Py_XDECREF(cell);
+    Py_XDECREF(token);
+    return copy;
+}
+
+static METHOD(track_start) {
+    PyObject *tops = count == 1 && !keywords && is_ready(self, args[0]) ? own_tops() : NULL;
+    if (!tops) return call_original(original.start, self, args, count, keywords);
+    if (in_task()) Py_SETREF(tops, copy_tops(tops));
+    PyObject *context = tops ? get(context_variable) : NULL;
+    PyObject *span = context ? new_span(OpenSpan, self, args[0], context) : NULL;
+    Outcome outcome = FAILED;
+    if (span) {
+        PyObject *top = top_of(tops, self);
+        if (top) set_slot(span, SPAN.below, top);
+        outcome = prepare(span, self, context, top, NULL);
+        Py_XDECREF(top);
+    }
+    if (outcome == DONE)
+        outcome = PyDict_SetItem(tops, SLOT(span, SPAN.history), span) < 0 ? FAILED : begin(span);
+    Py_XDECREF(tops);
+    Py_XDECREF(context);
+    Py_XDECREF(span);
+    return RESULT(outcome, Py_None, start);
+}
+
+static METHOD(track_end) {
+    int64_t stopped = ticks();
+    bool is_common = count == 1 && !keywords && IS(Unicode, args[0]) && SLOT(self, TRACK.history);
+    PyObject *tops = is_common ? own_tops() : NULL, *top = top_of(tops, self);
+    Outcome outcome = UNCOMMON;
+    if (top) {
+        PyObject *name = SLOT(top, SPAN.name);
+        if (name == args[0] || (IS(Unicode, name) && !PyUnicode_Compare(name, args[0])))
+            outcome = end(top, stopped);
+    }
+    if (outcome == DONE && SLOT(top, SPAN.below) == Py_None) {
+        PyObject *history = SLOT(top, SPAN.history);
+        if (PyDict_GetItem(tops, history) == top) PyDict_DelItem(tops, history);
+    }
+    Py_XDECREF(tops);
+    Py_XDECREF(top);
+    return RESULT(outcome, Py_None, end);
+}
+
+/* Prepares a span that goes on no stack. */
+static Outcome prepare_here(PyObject *span, PyObject *track, PyObject *context,
+                            PyObject *attributes) {
+    PyObject *tops = own_tops(), *top = top_of(tops, track);
+    Outcome outcome = prepare(span, track, context, top, attributes);
+    Py_XDECREF(tops);
+    Py_XDECREF(top);
+    return outcome;
+}
+
+static METHOD(track_event) {
+    if (count != 1 || keywords || !is_ready(self, args[0]))
+        return call_original(original.event, self, args, count, keywords);
+    PyObject *context = get(context_variable);
+    PyObject *span = context ? new_span(OpenSpan, self, args[0], Py_None) : NULL;
+    Outcome outcome = span ? prepare_here(span, self, context, NULL) : FAILED;
+    if (outcome == DONE) outcome = write_ended(span, 0);
+    Py_XDECREF(context);
+    Py_XDECREF(span);
+    return RESULT(outcome, Py_None, event);
+}
+
+static METHOD(track_span) {
+    Py_ssize_t size = keywords ? PyTuple_GET_SIZE(keywords) : 0;
+    bool is_common = count == 1 && is_ready(self, args[0]);
+    for (Py_ssize_t i = 0; is_common && i < size; i++)
+        is_common = is_scalar(PyTuple_GET_ITEM(keywords, i)) && is_scalar(args[1 + i]);
+    if (!is_common) return call_original(original.span, self, args, count, keywords);
+
+    PyObject *attributes = PyDict_New();
+    for (Py_ssize_t i = 0; attributes && i < size; i++)
+        if (PyDict_SetItem(attributes, PyTuple_GET_ITEM(keywords, i), args[1 + i]) < 0)
+            Py_CLEAR(attributes);
+    PyObject *span = attributes ? new_span(ActiveSpan, self, args[0], Py_None) : NULL;
+    if (span) {
+        set_slot(span, SPAN.span_id, Py_None);
+        set_slot(span, SPAN.owner, self);
+        set_slot(span, SPAN.attributes, attributes);
+        set_slot(span, SPAN.token, Py_None);
+        set_slot(span, SPAN.edited, Py_None);
+        set_slot(span, SPAN.copies, Py_None);
+        set_slot(span, SPAN.is_stale, Py_False);
+    }
+    Py_XDECREF(attributes);
+    return span;
+}
+
+static Outcome make_current(PyObject *span, PyObject *context) {
+    PyObject *inner = PyDict_Type.tp_new((PyTypeObject *)Context, no_arguments, NULL);
+    PyObject *token = NULL;
+    if (inner && (PyDict_GET_SIZE(context) == (current_span(context) != NULL) ||
+                  PyDict_Update(inner, context) == 0) &&
+        PyDict_SetItem(inner, SPAN_KEY, span) == 0)
+        token = PyContextVar_Set(context_variable, inner);
+    Py_XDECREF(inner);
+    if (!token) return FAILED;
+    set_slot(span, SPAN.context, context);
+    Py_XSETREF(SLOT(span, SPAN.token), token);
+    return DONE;
+}
+
+static bool holds_scalars(PyObject *attributes) {
+    PyObject *value;
+    for (Py_ssize_t position = 0; PyDict_Next(attributes, &position, NULL, &value);)
+        if (!is_scalar(value)) return false;
+    return true;
+}
+
+static METHOD(span_enter) {
+    PyObject *track = SLOT(self, SPAN.owner), *attributes = SLOT(self, SPAN.attributes);
+    if (count || keywords || SLOT(self, SPAN.span_id) != Py_None || !IS_A(Track, track) ||
+        !is_ready(track, SLOT(self, SPAN.name)) || !IS(Dict, attributes) ||
+        !limits_allow(attributes) || !holds_scalars(attributes))
+        return call_original(original.enter, self, args, count, keywords);
+    /* The span is taken from here on, so that another thread takes a copy. */
+    Py_SETREF(SLOT(self, SPAN.span_id), PyLong_FromLong(0));
+    Py_INCREF(attributes);
+    PyObject *context = get(context_variable);
+    Outcome outcome = !context ? FAILED
+        : PyDict_Check(context) ? prepare_here(self, track, context, attributes) : UNCOMMON;
+    if (outcome != DONE) set_slot(self, SPAN.span_id, Py_None);
+    if (outcome == DONE) outcome = begin(self);
+    if (outcome == DONE) outcome = make_current(self, context);
+    Py_DECREF(attributes);
+    Py_XDECREF(context);
+    return RESULT(outcome, self, enter);
+}
+
+/* False if the context needs the care of the Python core, and then nothing has changed. */
+static bool restore_context(PyObject *span) {
+    PyObject *context = get(context_variable), *token = SLOT(span, SPAN.token);
+    PyObject *outer = current_span(SLOT(span, SPAN.context));
+    bool is_common = token && PyContextToken_CheckExact(token) && current_span(context) == span &&
+                     !(IS_A(ActiveSpan, outer) && SLOT(outer, SPAN.is_stale) != Py_False);
+    if (is_common) {
+        SLOT(span, SPAN.token) = Py_NewRef(Py_None);
+        if (PyContextVar_Reset(context_variable, token) == 0) {
+            set_slot(span, SPAN.context, Py_None);
+        } else {
+            PyErr_Clear();
+            set_slot(span, SPAN.token, token);
+            is_common = false;
+        }
+        Py_DECREF(token);
+    }
+    Py_XDECREF(context);
+    return is_common;
+}
+
+static METHOD(span_exit) {
+    int64_t stopped = ticks();
+    Outcome outcome = UNCOMMON;
+    if (count == 3 && !keywords && args[1] == Py_None && SLOT(self, SPAN.copies) == Py_None &&
+        SLOT(self, SPAN.edited) == Py_None && restore_context(self))
+        outcome = end(self, stopped);
+    return RESULT(outcome, Py_None, exit);
+}
+
+static PyMethodDef methods[] = {
+    METHOD_ENTRY("start", track_start,
+                 "start($self, name)\n--\n\nOpens a span that is a parent within this timeline only."),
+    METHOD_ENTRY("end", track_end,
+                 "end($self, name)\n--\n\nCloses the latest open span of this name."),
+    METHOD_ENTRY("event", track_event, "event($self, name)\n--\n\nRecords an instant."),
+    METHOD_ENTRY("span", track_span,
+                 "span($self, name, /, **attributes)\n--\n\n"
+                 "A context manager and decorator, current in OpenTelemetry's context while open."),
+    METHOD_ENTRY("__enter__", span_enter, "__enter__($self)\n--\n\n"),
+    METHOD_ENTRY("__exit__", span_exit, "__exit__($self, exc_type, exc_val, exc_tb)\n--\n\n"),
+};
+
+PyObject *accelerate_spans(PyObject *Py_UNUSED(module), PyObject *track_class) {
+    Track = Py_NewRef(track_class);
+    bind_values(), bind_streams(), bind_spans();
+    TRACK.history = offset_of(Track, "_history");
+    TRACK.shift = offset_of(Track, "_shift");
+    TRACK.tid = offset_of(Track, "_tid");
+    Context = import_from("otelbridge.core.context", "Context");
+    context_variable = import_from("otelbridge.core.context", "variable");
+    stacks = import_from("otelbridge.core.track", "stacks");
+    if (PyErr_Occurred()) return NULL;
+    /* A context that is kept in some other way is left to the Python core. */
+    if (!PyContextVar_CheckExact(context_variable)) Py_RETURN_NONE;
+    asyncio_events = PyUnicode_InternFromString("asyncio.events");
+    no_arguments = PyTuple_New(0);
+    original.start = replace_method(Track, &methods[0]);
+    original.end = replace_method(Track, &methods[1]);
+    original.event = replace_method(Track, &methods[2]);
+    original.span = replace_method(Track, &methods[3]);
+    original.enter = replace_method(ActiveSpan, &methods[4]);
+    original.exit = replace_method(ActiveSpan, &methods[5]);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}

@@ -1,0 +1,1 @@
+"""The public recorders. They call only the core."""
