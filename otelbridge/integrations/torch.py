@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import contextvars
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from otelbridge.integrations._common import export, require
-from otelbridge.model import COLLECTIVE
 from otelbridge.notices import log, warn_once
-from otelbridge.record import steps
-from otelbridge.record.frames import innermost
 from otelbridge.record.outlets import SPANS
-from otelbridge.record.span import ActiveSpan, Place
-from otelbridge.record.timeline import Timeline
-from otelbridge.sdk.context import current_context
 
 require("torch")
 
@@ -56,50 +48,9 @@ def trace_handler(dir_name: str | os.PathLike[str] | None = None) -> Callable[[A
 def instrument_ddp(model: Any, hook: Callable[..., Any] | None = None, state: Any = None) -> None:
     """Makes the all-reduce of each of a DistributedDataParallel's gradient buckets a span.
 
-    DDP takes only one communication hook, so pass yours here, with its `state`.
+    DDP takes only one communication hook, so pass yours here, with its `state`. A model that
+    cannot be traced with its gradients unchanged is refused, and is left as it was.
     """
-    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+    from otelbridge.integrations._ddp import instrument
 
-    if not hasattr(model, "register_comm_hook"):
-        raise TypeError(f"model is a {type(model).__name__}; use a DistributedDataParallel")
-    reduce = hook or allreduce_hook
-    track = Timeline("all_reduce", keep=0)
-
-    def traced_hook(state: Any, bucket: Any) -> Any:
-        if not SPANS.live:
-            return reduce(state, bucket)
-        span = _begin_all_reduce(track, bucket)
-
-        def finish(future: Any) -> Any:
-            with _ended_by_error(span):
-                gradients = future.value()
-            span.end()
-            return gradients
-
-        with _ended_by_error(span):
-            return reduce(state, bucket).then(finish)
-
-    traced_hook.__annotations__ = {}  # DDP compares them with its own types, and ours are strings
-    model.register_comm_hook(model.process_group if hook is None else state, traced_hook)
-
-
-def _begin_all_reduce(track: Timeline, bucket: Any) -> ActiveSpan:
-    attributes = {COLLECTIVE: "all_reduce", "bucket": bucket.index()}
-    span = track.span("all_reduce", **attributes, bytes=bucket.buffer().nbytes)
-    context = current_context()
-    # On a GPU, hooks run on autograd's thread, whose context does not hold the step.
-    if step := steps.running():
-        parent, track.offset = step.frame, step.offset
-    else:
-        parent = innermost(context, None, "all_reduce")
-    # Opened in a context that is thrown away: backward goes on meanwhile, and is no child of it.
-    return contextvars.copy_context().run(span.__enter__, Place(parent))
-
-
-@contextmanager
-def _ended_by_error(span: ActiveSpan) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        span.__exit__(type(error), error, error.__traceback__)
-        raise
+    instrument(model, hook, state)

@@ -49,11 +49,16 @@ def _add_up(backend: Any, world: int, size: int, own: Mapping[int, int]) -> list
     vector[list(own)] = list(own.values())
     vector[-1] = 1  # shows whether the backend adds or, as Horovod does, averages
     if torch := sys.modules.get("torch"):
-        vector = torch.from_numpy(vector)
-        distributed = torch.distributed
-        ready = distributed.is_available() and distributed.is_initialized()
-        if ready and distributed.get_backend() == "nccl":
-            vector = vector.cuda()
+        vector = torch.from_numpy(vector).to(_device(torch.distributed))
     returned = backend.all_reduce(vector)
     *sums, ones = (returned if hasattr(returned, "tolist") else vector).tolist()
     return [round(number * world / ones) for number in sums]
+
+
+def _device(distributed: Any) -> str:
+    """A device that the default process group can reduce on. The CPU makes no GPU wait."""
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return "cpu"
+    # Whatever the backend was called, even "undefined", this reads like "cpu:gloo,cuda:nccl".
+    devices = [pair.partition(":")[0] for pair in distributed.get_backend_config().split(",")]
+    return "cpu" if "cpu" in devices else str(devices[0])

@@ -1,0 +1,144 @@
+"""Spans for DistributedDataParallel's all-reduces, which leave its arithmetic to it."""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from otelbridge.model import COLLECTIVE
+from otelbridge.record import steps
+from otelbridge.record.frames import innermost
+from otelbridge.record.outlets import SPANS
+from otelbridge.record.span import ActiveSpan, Place
+from otelbridge.record.timeline import Timeline
+from otelbridge.sdk.context import current_context
+
+# The reducer keeps only the C++ half of a group alive, and a model's attributes get pickled.
+_groups: WeakKeyDictionary[Any, _TracedGroup] = WeakKeyDictionary()
+
+
+def instrument(model: Any, hook: Callable[..., Any] | None, state: Any) -> None:
+    # This finds the model inside wrappers that pass attributes on, such as torch.compile's.
+    ddp: Any = getattr(getattr(model, "register_comm_hook", None), "__self__", None)
+    fsdp = sys.modules.get("torch.distributed.fsdp")
+    is_sharded = fsdp and isinstance(ddp, fsdp.FullyShardedDataParallel)
+    if not (isinstance(ddp, DistributedDataParallel) or (hook and ddp is not None)) or is_sharded:
+        raise TypeError(
+            f"model is a {type(model).__name__}, which has no gradient buckets;"
+            " use a DistributedDataParallel, or else trace_handler()"
+        )
+    if getattr(ddp, "_use_python_reducer", False):
+        raise RuntimeError(
+            'optimize_ddp="python_reducer" reduces inside the compiled graph, where no span can'
+            " be recorded; use trace_handler()"
+        )
+    if getattr(ddp, "_comm_hooks", None):
+        raise RuntimeError("model has a communication hook already; pass it as `hook` instead")
+    if hook:
+        _register_traced(ddp, hook, state)
+    else:
+        group = _TracedGroup(ddp)
+        ddp.reducer._update_process_group(group)
+        _groups[ddp] = group
+
+
+class _TracedGroup(torch.distributed.ProcessGroup):  # type: ignore[misc]
+    """Stands between the reducer and its process group.
+
+    A communication hook would have to divide the gradients itself, and cannot do that as the
+    reducer does: it knows neither how many ranks have joined, nor how the reducer would round.
+    """
+
+    def __init__(self, ddp: Any) -> None:
+        super().__init__(ddp.process_group.rank(), ddp.process_group.size())
+        self._group, self._reducer = ddp.process_group, ddp.reducer
+        self._track = Timeline("all_reduce", keep=0)
+        self._model_bytes = sum(
+            each.nbytes for each in ddp._module_parameters if each.requires_grad
+        )
+        self._bucket = self._reduced_bytes = 0
+
+    def getBackendName(self) -> Any:
+        return self._group.name()
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def broadcast(self, tensors: Any, options: Any) -> Any:
+        return self._group.broadcast(tensors, options)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def allreduce(self, tensors: Any, options: Any) -> Any:
+        gradients, bucket = tensors[0], self._bucket
+        # Integers are the map of unused parameters, which follows a pass's last bucket.
+        is_bucket = gradients.dtype != torch.int32
+        self._bucket += 1
+        self._reduced_bytes += gradients.numel() * gradients.element_size()
+        if not is_bucket or self._reduced_bytes >= self._model_bytes:
+            self._bucket = self._reduced_bytes = 0
+        if not (is_bucket and SPANS.live):
+            return self._group.allreduce(tensors, options)
+        span = _begin(self._track, bucket, gradients)
+
+        def finish(future: Any) -> None:
+            with suppress(Exception):  # The reducer raises the error, from its own future.
+                _finish(span, future)
+
+        with _ended_by_error(span):
+            work = self._group.allreduce(tensors, options)
+            # Backward waits for these too, so that the span ends inside its step.
+            self._reducer._install_post_backward_futures([work.get_future().then(finish)])
+        return work
+
+
+def _register_traced(ddp: Any, hook: Callable[..., Any], state: Any) -> None:
+    track = Timeline("all_reduce", keep=0)
+
+    def traced_hook(state: Any, bucket: Any) -> Any:
+        if not SPANS.live:
+            return hook(state, bucket)
+        span = _begin(track, bucket.index(), bucket.buffer())
+        with _ended_by_error(span):
+            return hook(state, bucket).then(lambda future: _finish(span, future))
+
+    traced_hook.__annotations__ = {}  # DDP compares them with its own types, and ours are strings.
+    ddp.register_comm_hook(state, traced_hook)
+    if getattr(ddp, "_comm_hooks", None):
+        ddp._comm_hooks[-1] = (
+            hook,
+            state,
+        )  # This list is pickled with the model; a closure can't be.
+
+
+def _begin(track: Timeline, bucket: int, gradients: Any) -> ActiveSpan:
+    size = (gradients._values() if gradients.is_sparse else gradients).nbytes
+    span = track.span("all_reduce", **{COLLECTIVE: "all_reduce"}, bucket=bucket, bytes=size)
+    context = current_context()
+    # On a GPU, hooks run on autograd's thread, whose context does not hold the step.
+    if step := steps.running():
+        parent, track.offset = step.frame, step.offset
+    else:
+        parent = innermost(context, None, "all_reduce")
+    # Opened in a context that is thrown away: backward goes on meanwhile, and is no child of it.
+    return contextvars.copy_context().run(span.__enter__, Place(parent))
+
+
+def _finish(span: ActiveSpan, future: Any) -> Any:
+    with _ended_by_error(span):
+        gradients = future.value()
+    span.end()
+    return gradients
+
+
+@contextmanager
+def _ended_by_error(span: ActiveSpan) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        span.__exit__(type(error), error, error.__traceback__)
+        raise
