@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from contextlib import suppress
 from os import environ
 from typing import Any
+from zlib import crc32
 
 from otelbridge.model import whole_number
 from otelbridge.notices import warn_once
@@ -18,8 +20,12 @@ _SCHEDULERS = (
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
 _ATTEMPT_VARIABLES = ("TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "WORLD_SIZE")
-_SLURM_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT")
+_SLURM_VARIABLES = ("SLURM_JOB_ID", "SLURM_RESTART_COUNT")
+_OPEN_MPI_VARIABLES = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_hnp_uri")
+_FIRST_RESERVED_STEP = 0xFFFFFFF0  # SLURM numbers a batch script and salloc's shell from here.
+_BARE_SHELL = re.compile(r"(\S*/)?-?(ba|da|z|k|t?c|fi)?sh( --?[a-z]+)*")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_PARENT, _START_TIME = 1, 19  # These count the fields that follow the name in /proc/PID/stat.
 
 
 def rank() -> int | None:
@@ -40,11 +46,17 @@ def _place() -> tuple[int | None, int | None]:
         return int(distributed.get_rank()), int(distributed.get_world_size())
     for rank_variable, size_variable in () if _in_ray_worker() else _SCHEDULERS:
         if (own := _number(rank_variable)) is not None:
-            # A batch script is task 0 of all that the job may later start with srun.
-            batch_script = environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in environ
-            alone = batch_script and rank_variable == "SLURM_PROCID"
+            alone = rank_variable == "SLURM_PROCID" and _in_slurm_shell()
             return own, 1 if alone else _number(size_variable)
     return None, None
+
+
+def _in_slurm_shell() -> bool:
+    """A batch script or an interactive shell is task 0 of all that it may later start."""
+    if (step := _number("SLURM_STEP_ID")) is None:
+        return environ.get("ENVIRONMENT") == "BATCH" or "SLURM_STEP_ID" in environ
+    task = _command(_number("SLURM_TASK_PID"))  # This is the shell of `srun --pty bash`.
+    return step >= _FIRST_RESERVED_STEP or _BARE_SHELL.fullmatch(task) is not None
 
 
 def _number(variable: str) -> int | None:
@@ -69,6 +81,7 @@ def job_id() -> str | None:
         (None if _in_ray_worker() else environ.get("SLURM_JOB_ID"))
         or (torchrun if torchrun != "none" else None)  # its default
         or _ray_job_id()
+        or (f"mpi-{crc32(os.fsencode(mpirun)):08x}" if (mpirun := _mpirun()) else None)
     )
 
 
@@ -91,12 +104,16 @@ def attempt(run_id: str | None, family: str | None, own: str) -> str:
     own_rank, ranks = _place()
     if own_rank is None or ranks == 1:
         return own
-    job = run_id or job_id()
+    job, mpirun = run_id or job_id(), _mpirun()
     host, port = _rendezvous()
+    step = None if mpirun or _in_ray_worker() else _srun(ranks, host, named=bool(run_id))
     variables = _ATTEMPT_VARIABLES + (() if _in_ray_worker() else _SLURM_VARIABLES)
-    parts = [job or "", port, _ray_job_id() or "", *(environ.get(name, "") for name in variables)]
+    parts = [job, mpirun, step, port, _ray_job_id(), *map(environ.get, variables)]
     agent = environ.get("TORCHELASTIC_ERROR_FILE")
     one_node = environ.get("LOCAL_WORLD_SIZE", "?") == environ.get("WORLD_SIZE")
+    local = host in _LOOPBACK or (_number("SLURM_JOB_NUM_NODES") == 1 and _in_slurm_shell())
+    # One allocation can hold many launches, so its id alone does not tell them apart.
+    only_allocated = job == environ.get("SLURM_JOB_ID") and not (run_id or mpirun or step or agent)
     if not job and agent and not one_node:
         warn_once(
             "no job id",
@@ -106,11 +123,50 @@ def attempt(run_id: str | None, family: str | None, own: str) -> str:
     if agent and (one_node or not job):
         # RANDOM/attempt_N/LOCAL_RANK/error.json: new for each launch, even under a reused id.
         parts.append(os.path.dirname(os.path.dirname(agent)))
-    elif (not job or host in _LOOPBACK) and (spawn := _spawn_call()):
+    elif (not job or local) and (spawn := _spawn_call()):
         parts.append(spawn)
-    elif not job:
+    elif not job or (only_allocated and local and "RANK" in environ):
         parts.append(family or _process(os.getppid()))
-    return "/".join(parts)
+    return "/".join(part or "" for part in parts)
+
+
+def _mpirun() -> str | None:
+    """What all ranks of one mpirun share. Under SLURM, their steps differ from node to node."""
+    if _in_ray_worker():
+        return None
+    if (_number("OMPI_COMM_WORLD_SIZE") or 0) > 1:
+        return "".join(environ.get(name, "") for name in _OPEN_MPI_VARIABLES)
+    if (_number("PMI_SIZE") or 0) < 2:
+        return None
+    # MPICH puts no id in the environment, but its proxy on each node has mpirun's address.
+    pid = os.getppid()
+    while pid:
+        if found := re.search(r"hydra_pmi_proxy .*--control-port (\S+)", _command(pid)):
+            return found[1]
+        pid = int(_stat(pid, _PARENT) or 0)
+    return environ.get("I_MPI_HYDRA_UUID")
+
+
+def _srun(ranks: int | None, host: str, named: bool) -> str | None:
+    """The SLURM step, if it is the whole launch and not one node's share of it."""
+    step = _number("SLURM_STEP_ID")
+    if step is None or _in_slurm_shell() or (_number("OMPI_COMM_WORLD_SIZE") or 0) > 1:
+        return None
+    tasks = _number("SLURM_STEP_NUM_TASKS") or _number("SLURM_NTASKS") or 1
+    nodes = _number("SLURM_STEP_NUM_NODES") or 1
+    # A task is a rank, or a torchrun agent that starts several.
+    agents = _number("GROUP_WORLD_SIZE")
+    needed = agents or (ranks or 1) // (_number("LOCAL_WORLD_SIZE") or 1)
+    if tasks >= needed or nodes > 1 or (host in _LOOPBACK and not agents):
+        return str(step)
+    # The job has had enough steps for two such launches, and nothing else tells those apart.
+    if not named and step + 1 >= 2 * needed // tasks:
+        warn_once(
+            "srun for each node",
+            "this launch has an srun for each node, so it may share step traces with an earlier"
+            " one in this job; set OTELBRIDGE_RUN_ID to a new value for each launch",
+        )
+    return None
 
 
 def _rendezvous() -> tuple[str, str]:
@@ -138,7 +194,17 @@ def _spawn_call() -> str | None:
 
 
 def _process(pid: int) -> str:
-    with suppress(OSError, IndexError), open(f"/proc/{pid}/stat") as stat:
-        started = stat.read().rpartition(")")[2].split()[19]
-        return f"{os.uname().nodename}-{pid}-{started}"
-    return str(pid)
+    started = _stat(pid, _START_TIME)
+    return f"{os.uname().nodename}-{pid}-{started}" if started else str(pid)
+
+
+def _stat(pid: int, field: int) -> str | None:
+    with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", errors="replace") as stat:
+        return stat.read().rpartition(")")[2].split()[field]
+    return None
+
+
+def _command(pid: int | None) -> str:
+    with suppress(OSError), open(f"/proc/{pid}/cmdline", errors="replace") as command:
+        return command.read().replace("\0", " ").strip()
+    return ""
