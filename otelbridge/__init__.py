@@ -6,8 +6,8 @@ The public interface is these names, and the modules `testing`, `utils` and `int
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
-from otelbridge.bridge import configure
-from otelbridge.bridge import join_inherited_run as _join_inherited_run
+from otelbridge.runtime import configure
+from otelbridge.runtime import join_inherited_run as _join_inherited_run
 from otelbridge.model import VERSION as __version__
 from otelbridge.model import Event, Link, Sample, Scope, Span, Status
 from otelbridge.recorders.batch import TimeCardList
@@ -25,8 +25,8 @@ from otelbridge.recorders.timers import TimerCollection, TimerStat
 
 if TYPE_CHECKING:
     from otelbridge import testing, utils
-    from otelbridge.bridge.lifecycle import Bridge
-    from otelbridge.deliver.ledger import Stats
+    from otelbridge.runtime.lifecycle import Bridge
+    from otelbridge.export.checkpoint import Stats
     from otelbridge.files import read, write
     from otelbridge.sdk.chrome import (
         ChromeTraceSpanExporter,
@@ -70,8 +70,8 @@ __all__ = [
 
 # Loaded when first used, so that a worker that only records starts quickly.
 _LAZY = {
-    "Bridge": "bridge.lifecycle",
-    "Stats": "deliver.ledger",
+    "Bridge": "runtime.lifecycle",
+    "Stats": "export.checkpoint",
     "read": "files",
     "write": "files",
     "ChromeTraceSpanExporter": "sdk.chrome",

@@ -6,7 +6,7 @@ import os
 import shlex
 from pathlib import Path
 
-from otelbridge.bridge import configure
+from otelbridge.runtime import configure
 from otelbridge.cli.messages import fail
 from otelbridge.cli.options import Endpoint, Protocol, TraceDir, checking_settings
 from otelbridge.cli.report import print_report
@@ -29,7 +29,7 @@ def demo(endpoint: Endpoint = None, protocol: Protocol = None, trace_dir: TraceD
         )
     with bridge:
         summary = demo_pipeline.run()
-    files = bridge._chrome_files()
+    files = bridge._owner.chrome_files() if bridge._owner else []
     if not files:
         fail("no Chrome trace was written; is OTEL_SDK_DISABLED set, or is this inside a run?")
     spans = list(read(*files))

@@ -81,8 +81,8 @@ def _endpoint_findings(settings: Settings) -> Iterator[Finding]:
 
 
 def _endpoint_finding(destination: Destination) -> Finding:
-    from otelbridge.deliver.diagnosis import advice, try_endpoint
-    from otelbridge.deliver.transport import Unsupported
+    from otelbridge.export.diagnosis import advice, try_endpoint
+    from otelbridge.export.transport import Unsupported
 
     signal, address = destination.signal, destination.address
     failure = try_endpoint(destination)
@@ -95,8 +95,8 @@ def _endpoint_finding(destination: Destination) -> Finding:
 
 
 def _directory_findings(settings: Settings) -> Iterator[Finding]:
-    from otelbridge.deliver.backlog import spools_in
-    from otelbridge.deliver.ledger import tally_saved
+    from otelbridge.export.backlog import spools_in
+    from otelbridge.export.checkpoint import tally_saved
 
     trace_dir = Path(settings.trace_dir)
     nearest = next(path for path in (trace_dir, *trace_dir.parents) if path.exists())

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from otelbridge.bridge import configure
+from otelbridge.runtime import configure
 from otelbridge.cli.messages import fail
 from otelbridge.cli.options import Endpoint, Protocol, TraceDir, checking_settings
 

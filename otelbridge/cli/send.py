@@ -18,9 +18,8 @@ from otelbridge.formats.reading import MAX_SPANS_PER_TRACE
 from otelbridge.journal.spool import Manifest
 
 if TYPE_CHECKING:
-    from otelbridge.deliver.backlog import Tally
+    from otelbridge.export.backlog import Tally
 
-_PATIENCE_S = 10.0
 _TRACE_IDS_SHOWN = 5
 
 Pending = Annotated[bool, typer.Option("--pending", help="Send only what journals still owe.")]
@@ -36,8 +35,8 @@ def send(
     max_spans_per_trace: MaxSpansPerTrace = MAX_SPANS_PER_TRACE,
 ) -> None:
     """Send traces, and what ended jobs left behind, to an OTLP endpoint."""
-    from otelbridge.deliver.backlog import Tally, deliver_backlog, spools_in
-    from otelbridge.deliver.upload import upload
+    from otelbridge.export.backlog import Tally, deliver_backlog, spools_in
+    from otelbridge.export.upload import upload
 
     directories = [Path(each).absolute() for each in dict.fromkeys(inputs) if Path(each).is_dir()]
     if pending and (others := [each for each in inputs if not Path(each).is_dir()]):
@@ -47,7 +46,7 @@ def send(
         spools = spools_in(directories)
         with checking_settings():
             settings = _settings(endpoint, protocol, [manifest for _, manifest in spools])
-        is_new = deliver_backlog(spools, settings, tally, _PATIENCE_S, everything=pending)
+        is_new = deliver_backlog(spools, settings, tally, everything=pending, any_credentials=endpoint is not None)
         if not pending and not tally.undelivered:
             items = load(
                 inputs,
@@ -56,7 +55,7 @@ def send(
                 max_spans_per_trace=max_spans_per_trace,
                 journals=False,
             )
-            upload(filter(is_new, items), settings, tally, _PATIENCE_S)
+            upload(filter(is_new, items), settings, tally)
     except (OSError, ValueError) as error:
         fail(error)
     except typer.Exit:

@@ -7,7 +7,7 @@ chain of `below` links, so that a new task can inherit one without copying it.
 from __future__ import annotations
 
 import sys
-from _thread import get_ident
+import threading
 from contextvars import ContextVar
 from typing import Any
 
@@ -22,6 +22,7 @@ from otelbridge.core.traces import Parent, new_root
 from otelbridge.formats.values import text
 from otelbridge.notices import warn_once
 
+get_ident = native.accelerator.thread_id if native.accelerator else threading.get_ident
 _Tops = dict[History, OpenSpan]
 
 # This holds a thread's id and the top of each of its stacks. Another thread may be given a copy

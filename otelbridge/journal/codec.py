@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, MsgspecError, Struct, json
 
+from otelbridge import native
 from otelbridge.formats.extras import Extras, tagged_scope, untagged_scope
 from otelbridge.formats.values import fits_json, tagged, untagged
 from otelbridge.model import (
@@ -142,6 +143,8 @@ def marked_unfinished(begin: bytes) -> bytes:
 
 
 def count_ends(data: bytes) -> int:
+    if native.accelerator:
+        return int(native.accelerator.count_ends(data))
     return data.count(b"\n") - data.count(b"\n[") - data.startswith(b"[")
 
 
@@ -169,19 +172,6 @@ def decode_spans(data: bytes, resource: Attributes) -> Decoded:
             except DAMAGE:
                 damaged += 1
         return Decoded(spans, makers, damaged)
-
-
-def decode_quickly(
-    data: bytes, resource: Attributes
-) -> tuple[list[tuple[int, Any]], list[Span]] | None:
-    """Plain records with their durations, and the other spans. None if a line is damaged."""
-    try:
-        ended = _ended(data)
-        detailed = [each for each in ended if each[1].details is not None]
-        plain = [each for each in ended if each[1].details is None] if detailed else ended
-        return plain, _spans(detailed, resource, {})
-    except DAMAGE:
-        return None
 
 
 def _spans(

@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from otelbridge.journal import codec, locks, recovery
+from otelbridge.journal import codec, recovery
 from otelbridge.journal.codec import SEGMENT_MAGIC, StreamName
 from otelbridge.journal.measurements import decode_samples
-from otelbridge.journal.reader import Cursor, chunks
+from otelbridge.journal.reader import Cursor, chunks, pieces
 from otelbridge.journal.spool import Spool
 from otelbridge.model import Attributes, Sample, Span
 from otelbridge.notices import log
@@ -28,13 +28,14 @@ def read_journals(trace_dir: Path) -> Iterator[Span | Sample]:
             )
             continue
         for journal in spool.journals():
-            alive = locks.is_held(journal.lock_path)
+            alive = journal.has_writer()
             journal = journal._replace(final=not alive)
             # Open spans first: one that ends meanwhile is then seen twice rather than never.
             still_open = recovery.unfinished_in(journal, time.time_ns() if alive else 0).spans
             ended = set()
             for chunk in chunks(journal, Cursor()):
-                for item in _items(journal.stream, chunk.data, chunk.resource):
+                resource = dict(chunk.resource)  # The caller may edit it, and ours is cached.
+                for item in _items(journal.stream, chunk.data, resource):
                     if still_open and isinstance(item, Span):
                         ended.add(item.span_id)
                     yield item
@@ -54,11 +55,10 @@ def read_segment(data: bytes) -> Iterator[Span | Sample]:
 
 
 def _items(stream: StreamName, data: bytes, resource: Attributes) -> Iterator[Span | Sample]:
-    if stream == "samples":
-        samples, damaged = decode_samples(data, resource)
-        yield from samples
-    else:
-        spans, _, damaged = codec.decode_spans(data, resource)
-        yield from spans
+    damaged = 0
+    for lines in pieces(data):
+        decoded = (decode_samples if stream == "samples" else codec.decode_spans)(lines, resource)
+        yield from decoded[0]
+        damaged += decoded[-1]
     if damaged:
         log.warning("otelbridge: skipped %d damaged journal lines", damaged)

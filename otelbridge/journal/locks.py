@@ -1,105 +1,152 @@
 """Ownership that ends when its process does, however that happens.
 
-A lock belongs to an open file, which a fork shares. So a forked child closes its copies, and
+A lock belongs to an open file, which a fork shares. So a forked child lets go of its copies, and
 never unlocks them.
 """
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
+
+from otelbridge.interrupts import suppress
+from otelbridge.journal.mapping import map_file
 
 if sys.platform == "win32":
     import msvcrt
 
-    _LOCKED_BYTE = 2**31 - 2  # past the content, which a Windows lock would make unreadable
-
-    def _take(descriptor: int, *, shared: bool) -> None:
-        os.lseek(descriptor, _LOCKED_BYTE, os.SEEK_SET)
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    def _flock(descriptor: int, kind: str) -> None:
+        # Windows makes locked bytes unreadable, so this one lies past the content.
+        os.lseek(descriptor, 2**31 - 2, os.SEEK_SET)
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK if kind == "LOCK_UN" else msvcrt.LK_NBLCK, 1)
         os.lseek(descriptor, 0, os.SEEK_SET)
-
-    def _give(descriptor: int) -> None:
-        os.lseek(descriptor, _LOCKED_BYTE, os.SEEK_SET)
-        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
 
 else:
     import fcntl
 
-    def _take(descriptor: int, *, shared: bool) -> None:
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-
-    def _give(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    def _flock(descriptor: int, kind: str) -> None:
+        fcntl.flock(descriptor, getattr(fcntl, kind) | fcntl.LOCK_NB)
 
 
+LEASE_S = 10.0
 _BUSY = (BlockingIOError, PermissionError)
-_ATTEMPTS = 4  # `is_held` takes the lock for an instant, so one refusal proves nothing
+_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_ATTEMPTS = 4  # `is_held` takes the lock for an instant, so one refusal proves nothing.
 _held: set[Lock] = set()
+_being_locked: set[int] = set()
 
 
 def open_private(path: Path | str, flags: int = os.O_RDWR | os.O_CREAT) -> int:
     return os.open(path, flags | getattr(os, "O_BINARY", 0), 0o600)
 
 
+def open_locked(path: Path) -> int | None:
+    """A descriptor that holds the file's lock, or None if another has it."""
+    _being_locked.add(descriptor := open_private(path))
+    try:
+        for attempt in range(_ATTEMPTS):
+            with suppress(*_BUSY):
+                _flock(descriptor, "LOCK_EX")
+                # The last owner may have removed the file that we opened.
+                if os.path.samestat(os.fstat(descriptor), os.stat(path)):
+                    return os.dup(descriptor)
+            time.sleep(0.001 * attempt)
+        return None
+    finally:
+        _being_locked.discard(descriptor)
+        os.close(descriptor)
+
+
 class Lock:
-    def __init__(self, path: Path) -> None:
+    """A locked local file, whose `content` is mapped. The mapping is what keeps it locked."""
+
+    def __init__(self, path: Path, descriptor: int, content: bytes) -> None:
         self.path = path
-        self.descriptor = open_private(path)
+        os.write(descriptor, content)
+        self.content = map_file(descriptor, len(content) or 1)
         _held.add(self)
 
     @classmethod
-    def acquire(cls, path: Path) -> Lock | None:
+    def acquire(cls, path: Path, content: bytes = b"") -> Lock | None:
         """None if another has it. Raises OSError where files cannot be made or locked."""
-        lock = cls(path)
+        if (descriptor := open_locked(path)) is None:
+            return None
         try:
-            for attempt in range(_ATTEMPTS):
-                with suppress(*_BUSY):
-                    _take(lock.descriptor, shared=False)
-                    # The last owner may have removed the file that we opened.
-                    if os.path.samestat(os.fstat(lock.descriptor), os.stat(path)):
-                        return lock
-                time.sleep(0.001 * attempt)
-        except OSError:
-            lock.forget()
-            raise
-        lock.forget()
-        return None
+            return cls(path, descriptor, content)
+        finally:
+            os.close(descriptor)
+
+    def renew(self) -> None:
+        """Only a lease needs this."""
 
     def release(self) -> None:
-        if self in _held:
-            with suppress(OSError):
-                _give(self.descriptor)
-        self.forget()
+        _held.discard(self)
+        self.content.close()
 
-    def forget(self) -> None:
-        if self in _held:
-            _held.remove(self)
-            os.close(self.descriptor)
+
+class Lease:
+    """Ownership where locks cannot be trusted: a file whose owner keeps touching it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def acquire(cls, path: Path) -> Lease | None:
+        if is_leased(path):
+            return None
+        path.unlink(missing_ok=True)
+        with suppress(FileExistsError):
+            os.close(open_private(path, os.O_RDWR | os.O_CREAT | os.O_EXCL))
+            return cls(path)
+        return None
+
+    def renew(self) -> None:
+        os.utime(self.path)
+
+    def release(self) -> None:
+        with suppress(OSError):
+            self.path.unlink()
 
 
 def is_held(path: Path) -> bool:
-    try:
-        descriptor = open_private(path, os.O_RDONLY)
-    except FileNotFoundError:
-        return False
-    try:
-        _take(descriptor, shared=True)
-        _give(descriptor)
-    except _BUSY:
-        return True
-    finally:
-        os.close(descriptor)
+    with suppress(FileNotFoundError):
+        return _probe(path) in (errno.EAGAIN, errno.EACCES)
     return False
 
 
-def _forget_all() -> None:
+def is_leased(path: Path) -> bool:
+    # Opening the file makes an NFS client ask the server for its times.
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        return time.time() - os.fstat(file.fileno()).st_mtime < LEASE_S or is_held(path)
+    return False
+
+
+def work_in(directory: Path) -> bool:
+    with suppress(OSError):
+        return _probe(directory) not in _UNSUPPORTED
+    return True
+
+
+def _probe(path: Path) -> int | None:
+    """The error that taking the lock gives, if any."""
+    descriptor = open_private(path, os.O_RDONLY)
+    try:
+        _flock(descriptor, "LOCK_SH")
+        _flock(descriptor, "LOCK_UN")
+    except OSError as error:
+        if error.errno is None:  # The job's signal handler raised it.
+            raise
+        return error.errno
+    finally:
+        os.close(descriptor)
+    return None
+
+
+def after_fork() -> None:
+    while _being_locked:
+        os.close(_being_locked.pop())
     for lock in list(_held):
-        lock.forget()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_all)
+        lock.release()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, json
 
+from otelbridge import native
 from otelbridge.formats.values import untagged
 from otelbridge.journal.codec import DAMAGE, Time
 from otelbridge.model import Attributes, Sample
@@ -53,6 +55,31 @@ def decode_measurements(data: bytes) -> tuple[list[Measurement], int]:
             except DAMAGE:
                 damaged += 1
         return found, damaged
+
+
+class Group(NamedTuple):
+    """The measurements of one series, in order."""
+
+    values: list[Any]
+    first_ns: int
+    last_ns: int
+    exemplars: list[Measurement]
+
+
+def group_measurements(data: bytes) -> tuple[list[tuple[str, Group]], int]:
+    """Whole lines by series, of which one may come twice, and how many lines were damaged."""
+    groups: list[tuple[str, Group]] = []
+    if native.accelerator:
+        timings, data = native.accelerator.group_timings(data)
+        groups += ((name, Group(*timing, [])) for name, timing in timings.items())
+    measurements, damaged = decode_measurements(data)
+    by_series: defaultdict[str, list[Measurement]] = defaultdict(list)
+    for measurement in measurements:
+        by_series[measurement.series].append(measurement)
+    for name, found in by_series.items():
+        values, exemplars = [m.value for m in found], [m for m in found if m.exemplar]
+        groups.append((name, Group(values, found[0].time_ns, found[-1].time_ns, exemplars)))
+    return groups, damaged
 
 
 @lru_cache(maxsize=4096)

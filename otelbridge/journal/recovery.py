@@ -31,12 +31,12 @@ def unfinished_in(journal: Listing, alive_at_ns: int = 0) -> codec.Decoded:
                 alive_at_ns = max(alive_at_ns, journal.lock_path.stat().st_mtime_ns)
             if found:
                 data = b"".join(chunk.data for chunk in found)
-                return unfinished(data, found[0].resource, alive_at_ns)
+                return unfinished(data, dict(found[0].resource), alive_at_ns)
     return codec.Decoded([], {}, 0)
 
 
 def settle(journal: Listing) -> None:
-    """Ends a dead writer's open spans in one more segment, where every sink will find them.
+    """Ends a dead writer's open spans in one more segment, where every exporter will find them.
 
     That segment leaves nothing open, so settling twice adds nothing.
     """

@@ -1,24 +1,36 @@
-"""The directory that holds one deliverer's journals and its notes on them."""
+"""A spool: the directory that holds one run's journals on one machine, and their checkpoints."""
 
 from __future__ import annotations
 
 import os
 import struct
-from contextlib import suppress
+import time
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import MsgspecError, Struct, json
 
-from otelbridge.journal import locks
+from otelbridge.interrupts import suppress
+from otelbridge.journal import filesystem, locks
 from otelbridge.journal.codec import VERSION, StreamName, UnknownVersion
+from otelbridge.journal.locks import Lease, Lock
 
 SPOOLS = "journal"
 SEGMENT = ".journal"
 WRITER = ".writer"
 FLUSH = ".flush"
+MANIFEST = "manifest"
+SUCCESSOR = "standby"  # This file shows that the process that began the run has left the spool.
 
 STATUS = struct.Struct("<QQ")
+_ABANDONED_S = 30  # A new journal is locked at once, unless its process is killed first.
+
+
+class Rules(Struct, frozen=True):
+    """Digests of what decides where spans go, beside the address. Each is empty if there is none."""
+
+    credentials: str = ""
+    filters: str = ""
 
 
 class Manifest(Struct, frozen=True):
@@ -35,6 +47,7 @@ class Manifest(Struct, frozen=True):
     chrome: str = "fallback"
     max_disk_bytes: int = 1 << 30
     redacted: bool = False
+    rules: Rules | None = None  # Early releases stored none.
 
     @property
     def journal_bytes(self) -> int:
@@ -46,7 +59,7 @@ class Status(NamedTuple):
     """What a writer keeps in its lock file, where there is room even on a full disk."""
 
     dropped: int
-    sealed: int  # a segment that will get no successor soon, and whose open spans are void
+    sealed: int  # This segment will get no successor soon, and its open spans are void.
 
 
 class Listing(NamedTuple):
@@ -55,7 +68,7 @@ class Listing(NamedTuple):
     spool: Spool
     name: str
     segments: list[int]
-    final: bool = False  # its writer is gone, and its open spans have been ended
+    final: bool = False  # True if its writer is gone, and its open spans have been ended.
 
     @property
     def stream(self) -> StreamName:
@@ -67,35 +80,61 @@ class Listing(NamedTuple):
 
     def status(self) -> Status | None:
         """None until the writer has taken its lock."""
-        try:
+        with suppress(OSError, struct.error):
             return Status(*STATUS.unpack(self.lock_path.read_bytes()))
-        except (OSError, struct.error):
-            return Status(0, 0) if self.segments else None
+        return Status(0, 0) if self.segments else None
+
+    def has_writer(self) -> bool:
+        if self.spool.is_local:
+            return locks.is_held(self.lock_path)
+        return self.spool.has_deliverer() and locks.is_leased(self.lock_path)
+
+    def is_abandoned(self) -> bool:
+        """For the spool's deliverer. A writer that is only just starting does not count."""
+        if not self.spool.is_local:  # Its writers were on the machine that held the lease.
+            return True
+        started = self.status() is not None  # This is read before the lock is tried.
+        if self.has_writer():
+            os.utime(self.lock_path)  # Its open spans will end at this last sign of life.
+            return False
+        return started or self.lock_path.stat().st_mtime < time.time() - _ABANDONED_S
 
 
 class Spool:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, trace_dir: Path | None = None) -> None:
         self.path = path
-        self.trace_dir = path.parent.parent
-        self.files = path / "files"  # apart, so that its modification time means news
+        self.trace_dir = trace_dir or path.parent.parent
+        self.files = path / "files"  # They stand apart, so that its modification time means news.
         self.lock_path = path / "deliverer"
+        self.is_staged = self.trace_dir != path.parent.parent
 
     @staticmethod
     def all_in(trace_dir: Path) -> list[Spool]:
-        with suppress(OSError):
-            return [Spool(path) for path in sorted((trace_dir / SPOOLS).iterdir()) if path.is_dir()]
-        return []
+        """Where this machine has a spool's original, that is given in place of its mirror."""
+        parents = [trace_dir]
+        if not filesystem.is_local(trace_dir):
+            parents += filesystem.staging_directories(trace_dir, create=False)
+        found = {}
+        for parent in parents:
+            with suppress(OSError):
+                paths = (path for path in (parent / SPOOLS).iterdir() if path.is_dir())
+                found.update({path.name: Spool(path, trace_dir) for path in paths})
+        return [found[name] for name in sorted(found)]
+
+    @property
+    def is_local(self) -> bool:
+        return self.is_staged or filesystem.is_local(self.trace_dir)
 
     def create(self, manifest: Manifest) -> None:
         """Makes whatever is missing."""
         self._make_directories()
-        if not (self.path / "manifest").exists():
-            self.save("manifest", json.encode(manifest))
+        if not (self.path / MANIFEST).exists():
+            self.save(MANIFEST, json.encode(manifest))
 
-    def claim(self, manifest: Manifest) -> locks.Lock:
+    def claim(self, manifest: Manifest) -> Lock | Lease:
         """Creates it as its deliverer. The lock comes first, or another run might adopt it."""
         self._make_directories()
-        if (lock := locks.Lock.acquire(self.lock_path)) is None:
+        if (lock := self.acquire()) is None:
             raise OSError("cannot lock the journal")
         try:
             self.create(manifest)
@@ -103,6 +142,9 @@ class Spool:
             lock.release()
             raise
         return lock
+
+    def acquire(self) -> Lock | Lease | None:
+        return (Lock if self.is_local else Lease).acquire(self.lock_path)
 
     def _make_directories(self) -> None:
         # Others may share the trace directory, so only our own part of it is closed to them.
@@ -112,11 +154,10 @@ class Spool:
 
     def manifest(self) -> Manifest | None:
         """None if it is missing or damaged."""
-        try:
-            manifest = json.decode((self.path / "manifest").read_bytes(), type=Manifest)
-        except (OSError, MsgspecError, ValueError):
-            return None
-        if manifest.version > VERSION:
+        manifest = None
+        with suppress(OSError, MsgspecError, ValueError):
+            manifest = json.decode((self.path / MANIFEST).read_bytes(), type=Manifest)
+        if manifest and manifest.version > VERSION:
             raise UnknownVersion(f"{self.path} needs a newer otelbridge")
         return manifest
 
@@ -132,9 +173,6 @@ class Spool:
 
     def segment_path(self, journal: str, number: int) -> Path:
         return self.files / f"{journal}.{number:06d}{SEGMENT}"
-
-    def blank_path(self, journal: str) -> Path:
-        return self.files / f"{journal}.blank"
 
     def journals(self) -> list[Listing]:
         segments: dict[str, list[int]] = {}
@@ -152,31 +190,32 @@ class Spool:
     def usage(self) -> tuple[int, int]:
         """Bytes taken, and the number of journals."""
         size = writers = 0
-        with os.scandir(self.files) as entries:
-            for entry in entries:
-                writers += entry.name.endswith(WRITER)
-                with suppress(FileNotFoundError):
-                    size += entry.stat().st_size
+        for name in self._file_names():
+            writers += name.endswith(WRITER)
+            with suppress(FileNotFoundError):
+                size += os.stat(f"{self.files}/{name}").st_size
         return size, writers
 
     def has_deliverer(self) -> bool:
-        return locks.is_held(self.lock_path)
+        return (locks.is_held if self.is_local else locks.is_leased)(self.lock_path)
 
     def has_live_writers(self) -> bool:
-        return any(locks.is_held(journal.lock_path) for journal in self.journals())
+        return any(journal.has_writer() for journal in self.journals())
 
     def remove_journal(self, journal: Listing) -> None:
-        for path in self.files.glob(f"{journal.name}.*"):
-            if path != journal.lock_path:
-                path.unlink(missing_ok=True)
-        journal.lock_path.unlink(missing_ok=True)
+        for number in journal.segments:
+            self.segment_path(journal.name, number).unlink(missing_ok=True)
+        # A killed writer leaves a draft, and early releases prepared a blank segment.
+        for suffix in (".draft", ".blank", WRITER):
+            (self.files / (journal.name + suffix)).unlink(missing_ok=True)
 
-    def remove(self, lock: locks.Lock) -> bool:
+    def remove(self, lock: Lock | Lease) -> bool:
         """Removes the spool and releases `lock`, unless a writer has come in the meantime."""
-        try:
-            with suppress(FileNotFoundError):
-                self.files.rmdir()
-        except OSError:
+        with suppress(OSError):
+            for path in self.files.glob("*.draft") if not self.journals() else ():
+                path.unlink()
+            self.files.rmdir()
+        if self.files.exists():
             return False
         with suppress(OSError):
             for path in self.path.iterdir():
@@ -185,14 +224,21 @@ class Spool:
             self.lock_path.unlink()
         lock.release()
         with suppress(OSError):
-            if os.name == "nt":  # which cannot remove an open file
+            if os.name == "nt":  # Windows cannot remove a file that is open.
                 self.lock_path.unlink()
             self.path.rmdir()
             self.path.parent.rmdir()
+            if self.is_staged:
+                self.path.parent.parent.rmdir()
         return True
 
+    def remove_if_empty(self) -> None:
+        """A process that is killed while it makes or removes a spool leaves one with no manifest."""
+        lock = self.acquire() if self.is_local and not self.journals() else None
+        if lock and ((self.path / MANIFEST).exists() or not self.remove(lock)):
+            lock.release()
+
     def _file_names(self) -> list[str]:
-        try:
+        with suppress(FileNotFoundError, NotADirectoryError):
             return os.listdir(self.files)
-        except (FileNotFoundError, NotADirectoryError):
-            return []
+        return []

@@ -1,14 +1,17 @@
-"""Where recorders put their lines: one outlet for spans and one for samples."""
+"""A stream of lines, spans or samples, that goes into one segment after another."""
 
 from __future__ import annotations
 
+import io
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol
 
-from otelbridge.journal import codec
+from otelbridge.interrupts import reraise_if_from_signal, suppress
+from otelbridge.journal import codec, gil
 from otelbridge.journal.codec import StreamName
 from otelbridge.model import Attributes
 from otelbridge.notices import Notices
@@ -19,155 +22,166 @@ if TYPE_CHECKING:
 Write = Callable[[bytes], object]
 _RETRY_S = 0.1
 
+# Writing to a closed file raises ValueError, just as writing to a full segment does.
+with io.BytesIO() as _closed:
+    _no_segment: Write = _closed.write
 
-class Home(Protocol):
-    """The run that this process records for."""
+
+class Location(Protocol):
+    """Where a stream's journal goes, and whose it is. The runtime supplies this."""
 
     def resource(self) -> Attributes: ...
     def open_journal(self, stream: StreamName) -> JournalWriter: ...
-    def segment_opened(self, *, flooding: bool) -> None: ...
-
-
-def _no_segment(line: bytes) -> None:
-    raise ValueError
+    def segment_opened(self, *, flooding: bool) -> None:
+        """This is called with no lock held."""
 
 
 class Stream:
-    """The quick way in is `write(line)`. When that raises ValueError, call `append(line)`."""
+    __slots__ = ("__dict__", "live", "write")  # The accelerator reads these two.
 
-    __slots__ = ("__dict__", "live", "write")
-
-    def __init__(self, stream: StreamName) -> None:
-        self.stream = stream
-        self.carry: Callable[[int], bytes] = lambda limit: (
-            b""
-        )
-        self._home: Home | None = None
-        self._start_afresh()
-
-    def _start_afresh(self) -> None:
-        self._diversions: list[Write] = []
-        self._aim(_no_segment)
-        self.unjournaled = 0  # dropped with no journal to keep the count
+    def __init__(self, name: StreamName) -> None:
+        self.name = name
+        # This gives the lines that each new segment must repeat, within a number of bytes.
+        self.carry: Callable[[int], bytes] = lambda limit_bytes: b""
+        self._location: Location | None = None
         self._journal: JournalWriter | None = None
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        """The child will open a journal of its own at its first line."""
+        if self._journal is not None:
+            self._journal.close_segment()
+        self._journal = None
         self._lock = threading.RLock()
-        self._backlog: list[bytes] | None = None  # a list while a segment is being opened
+        self._diversions: list[Write] = []
+        self._waiting: deque[bytes] = deque()
         self._held: list[bytes] = []
+        self._is_rotating = False
+        self._start_counting()
+        self._write_to(_no_segment)
+
+    def _start_counting(self) -> None:
+        self.unjournaled = 0  # These lines were dropped with no journal to keep the count.
         self._retry_at = 0.0
         self._notices = Notices()
 
-    def _aim(self, write: Write) -> None:
+    def _write_to(self, write: Write) -> None:
         self._undiverted = write
         self.write = self._diversions[-1] if self._diversions else write
-        self.live = self._home is not None or self.write is not _no_segment
-
-    @property
-    def is_rotating(self) -> bool:
-        return self._backlog is not None
+        self.live = self._location is not None or self.write is not _no_segment
 
     def append(self, line: bytes) -> bool:
-        """Writes `line` or counts it as dropped. False if there is no bridge. Never raises."""
+        """Writes `line` or counts it as dropped. False if there is no bridge."""
         try:
             self.write(line)
-        except ValueError:
-            with self._lock:
-                if self._backlog is not None:  # a signal handler or a finalizer, on this thread
-                    self._backlog.append(line)
-                elif self.live:
-                    self._make_room(line)
-            return self.live
+        except ValueError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise  # Only the job's signal handler can have run Python code in there.
+        else:
+            return True
+        with self._lock:
+            if not self.live:
+                return False
+            self._waiting.append(line)
+            # A signal handler or a finalizer may record while its own thread opens a segment.
+            has_rotated = not self._is_rotating and self._write_waiting()
+        if has_rotated:
+            self._announce()
         return True
 
-    def connect(self, home: Home | None, *, hand_over: bool = False) -> None:
+    def connect(self, location: Location | None, *, hand_over: bool = False) -> None:
         """Closes the journal. Its open spans will count as unfinished, unless handed over."""
         with self._lock:
-            if not self._diversions:  # but still live: other threads wait for the lock
+            if not self._diversions:  # It stays live, so other threads wait for the lock.
                 self.write = _no_segment
-            if self._journal is not None:
+            if (journal := self._journal) is not None:
+                with suppress(OSError):
+                    journal.restore()
                 if hand_over:
-                    self._journal.seal()
-                self._journal.close()
-            self._journal, self._retry_at, self.unjournaled = None, 0.0, 0
-            self._notices = Notices()
+                    journal.seal()
+                journal.close()
+            self._journal, self._location = None, location
+            self._start_counting()
             held, self._held = self._held, []
-            self._home = home
             # In a hand-over, other threads go on recording until the next bridge is up.
-            self._aim(self._held.append if hand_over else _no_segment)
-            for line in held:
-                if self.stream == "samples" or codec.count_ends(line):  # begins are carried
-                    self.append(line)
+            self._write_to(self._held.append if hand_over else _no_segment)
+            # The next segment carries the lines that begin spans.
+            lines = [line for line in held if self.name == "samples" or not codec.is_begin(line)]
+        for line in lines:
+            self.append(line)
+
+    def renew(self, *, only_if_removed: bool = False) -> None:
+        """Starts a segment now, with the resource and the open spans as they are now."""
+        with self._lock:
+            if self._location is None or self._is_rotating:
+                return
+            if only_if_removed and not (self._journal and self._journal.was_removed()):
+                return
+            self._rotate(self._location, 0)
+            self._write_waiting()
+        self._announce()
 
     @contextmanager
     def diverted(self, write: Write) -> Iterator[None]:
         """Sends lines to `write` instead, whichever bridges come and go meanwhile."""
         with self._lock:
             self._diversions.append(write)
-            self._aim(self._undiverted)
+            self._write_to(self._undiverted)
         try:
             yield
         finally:
             with self._lock:
                 self._diversions = [each for each in self._diversions if each is not write]
-                self._aim(self._undiverted)
+                self._write_to(self._undiverted)
 
-    def renew(self) -> None:
-        """Starts a segment now, with the resource and the open spans as they are now."""
-        with self._lock:
-            if self._home is not None and self._backlog is None:
-                self._rotate(self._home, b"")
-
-    def _make_room(self, line: bytes) -> None:
-        try:
-            self.write(line)  # another thread may have been quicker
-        except ValueError:
-            if self._home is None:
-                self._drop(line)
+    def _write_waiting(self) -> bool:
+        """Returns whether it had to try for a new segment."""
+        has_rotated = False
+        while self._waiting:
+            line, is_written = self._waiting.popleft(), False
+            with suppress(ValueError):
+                self.write(line)
+                is_written = True
+            if is_written:
+                continue
+            if self._location is None or time.monotonic() < self._retry_at:
+                self._count_dropped(line)
             else:
-                self._rotate(self._home, line)
+                self._waiting.appendleft(line)  # It outlasts an exception from a signal handler.
+                self._rotate(self._location, len(line))
+                has_rotated = True
+        return has_rotated
 
-    def _rotate(self, home: Home, line: bytes) -> None:
-        self._backlog = []
+    def _rotate(self, location: Location, room: int) -> None:
         try:
-            if self._journal is not None and self._journal.was_removed():
-                self._journal.close()
-                self._journal = None
+            self._is_rotating = True
+            gil.rotating.add(self.name)
+            self._write_to(_no_segment)
             if self._journal is None:
-                self._journal = home.open_journal(self.stream)
-            # Closed before open spans are listed, so that each one's end follows its begin.
+                self._journal = location.open_journal(self.name)
+            self._journal.restore()
+            # It closes before the open spans are listed, so that each end follows its begin.
             self._journal.close_segment()
-            opening = codec.header_line(self.stream, home.resource()) + self.carry(1 << 30) + line
-            self._aim(self._journal.open_segment(opening).write)
-            self._retry_at = 0.0
+            header = codec.header_line(self.name, location.resource())
+            opening = header + self.carry(self._journal.budget // 16)
+            self._write_to(self._journal.open_segment(opening, room).write)
         except Exception as error:
+            reraise_if_from_signal(error)
             self._retry_at = time.monotonic() + _RETRY_S
-            self._aim(self._drop_until_retry)
-            self._drop(line)
-            self._notices.warn(
-                type(error),
-                "%s are being dropped and counted, until there is room again: %s",
-                self.stream,
-                error,
-            )
+            message = "%s are being dropped and counted, until there is room again: %s"
+            self._notices.warn(type(error), message, self.name, error)
         finally:
-            backlog, self._backlog = self._backlog, None
-        for late in backlog:
-            self.append(late)
-        home.segment_opened(flooding=bool(self._journal and self._journal.is_flooding))
+            self._is_rotating = False
+            gil.rotating.discard(self.name)
 
-    def _drop_until_retry(self, line: bytes) -> None:
-        with self._lock:
-            if time.monotonic() >= self._retry_at:
-                raise ValueError
-            self._drop(line)
+    def _announce(self) -> None:
+        if location := self._location:
+            location.segment_opened(flooding=bool(self._journal and self._journal.is_flooding))
 
-    def _drop(self, lines: bytes) -> None:
-        count = codec.count_ends(lines) if self.stream == "spans" else lines.count(b"\n")
+    def _count_dropped(self, line: bytes) -> None:
+        if self.name == "spans" and codec.is_begin(line):
+            return
         if self._journal is None:
-            self.unjournaled += count
+            self.unjournaled += 1
         else:
-            self._journal.count_dropped(count)
-
-    def _after_fork(self) -> None:
-        if self._journal is not None:
-            self._journal.forget_maps()
-        self._start_afresh()
+            self._journal.count_dropped(1)

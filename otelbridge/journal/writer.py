@@ -6,20 +6,22 @@ import errno
 import mmap
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from otelbridge import native
+from otelbridge.interrupts import reraise_if_from_signal, suppress
 from otelbridge.journal import locks
 from otelbridge.journal.codec import StreamName
-from otelbridge.journal.spool import STATUS, WRITER, Listing, Manifest, Spool
+from otelbridge.journal.mapping import map_file
+from otelbridge.journal.spool import STATUS, WRITER, Manifest, Spool
 
 _SMALLEST = 4 << 10
-_FIRST = 64 << 10  # most workers never need a second
+_FIRST = 64 << 10  # Most workers never need a second segment.
 _LARGEST = 4 << 20
-_FIRST_OF_THE_LARGEST = (_LARGEST // _FIRST).bit_length()  # sizes double
-_FLOOD_S = 5  # to fill a segment
-_RECOUNT_S = 5  # a change can hide within one tick of a modification time
+_FLOOD_S = 5  # A writer that fills a segment within this time is outrunning the export.
+_RECOUNT_S = 1  # Other runs can make room without a change in our own spool.
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
 
 class AtCap(OSError):
@@ -27,111 +29,152 @@ class AtCap(OSError):
 
 
 class JournalWriter:
-    """Not thread-safe, except for `segment.write`, which the interpreter lock makes atomic."""
+    """Not thread-safe, except for a segment's `write`, which the interpreter lock makes atomic."""
 
     def __init__(self, spool: Spool, manifest: Manifest, stream: StreamName) -> None:
         self.spool = spool
-        self.segment: mmap.mmap | None = None
-        self.is_flooding = False  # it has filled most of the cap, and goes on quickly
-        self._crowded = False
-        self._opened_at = 0.0
+        self.budget = manifest.journal_bytes
+        self.is_flooding = False  # True if it has filled most of the cap, and goes on quickly.
+        self._manifest = manifest
         self._name = f"{os.urandom(8).hex()}-{stream}"
-        self._blank = spool.blank_path(self._name)
-        self._budget = manifest.journal_bytes
-        self._largest = max(_SMALLEST, min(_LARGEST, self._budget // 32))
-        self._allowance = 0  # bytes that we may take before looking at the directory again
-        self._full_at: tuple[int, float] | None = None
+        self._mapping: mmap.mmap | None = None
+        self._segment: Any = None
         self._number = self._dropped = self._sealed = 0
-        path = spool.files / (self._name + WRITER)
-        lock = locks.Lock.acquire(path)
-        if lock is None:
-            raise OSError(errno.ENOLCK, "cannot lock a journal")
-        self._lock = lock
+        self._largest = max(_SMALLEST, min(_LARGEST, self.budget // 32))
+        self._size = _FIRST // 2
+        self._allowance = 0  # We may take this many bytes before we look at the directory again.
+        self._full_at: object = None
+        self._is_crowded = False
+        self._opened_at = 0.0
+        self._lock = self._register()
+
+    def _register(self) -> locks.Lock:
+        self.spool.create(self._manifest)
+        path = self.spool.files / (self._name + WRITER)
         try:
-            os.write(lock.descriptor, STATUS.pack(0, 0))
-            self._status = mmap.mmap(lock.descriptor, STATUS.size)
-        except (OSError, ValueError):
-            lock.release()
-            path.unlink()
+            if lock := locks.Lock.acquire(path, STATUS.pack(self._dropped, self._sealed)):
+                return lock
+            raise OSError(errno.ENOLCK, "cannot lock a journal")
+        except OSError:
+            path.unlink(missing_ok=True)
             raise
 
     def was_removed(self) -> bool:
         return not self._lock.path.exists()
 
-    def close_segment(self) -> None:
-        """From here on, any thread that writes to the old segment gets a ValueError."""
-        if self.segment is not None:
-            self.segment.close()
-            self.segment = None
+    def restore(self) -> None:
+        """If someone has removed the spool, brings it back with what is still mapped here.
 
-    def open_segment(self, opening: bytes) -> mmap.mmap:
-        """Starts the next segment, which appears with `opening` already in it."""
+        The names stay the same, so the deliverer goes on from where it was.
+        """
+        if self.was_removed():
+            lock, self._lock = self._lock, self._register()
+            lock.release()
+            if self._mapping is not None:
+                path = self.spool.segment_path(self._name, self._number)
+                create_segment(path, self._mapping[:], len(self._mapping))
+
+    def open_segment(self, opening: bytes, room: int) -> Any:
+        """The next segment appears with `opening` in it, and has at least `room` bytes free."""
         self.is_flooding = False
+        needed = len(opening) + room
+        self._number += 1  # A reader may see the file, so an interrupted call must not reuse it.
+        path = self.spool.segment_path(self._name, self._number)
         try:
-            size = self._next_size(len(opening))
-            path = self.spool.segment_path(self._name, self._number + 1)
-            has_blank = size == _LARGEST and self._blank.exists()
-            create_segment(path, opening, size, self._blank if has_blank else None)
-            self._number += 1
+            self._size = self._next_size(needed)
+            while not _fits(path, opening, self._size, is_last_try=self._size // 2 < needed):
+                self._size //= 2
             with open(path, "r+b", buffering=0) as file:
-                segment = mmap.mmap(file.fileno(), size)
-        except OSError:
+                self._mapping = mapping = map_file(file.fileno(), self._size)
+        except OSError as error:
+            reraise_if_from_signal(error)
+            self._number -= not path.exists()
             self.seal()
             raise
-        segment.seek(len(opening))
-        if native.accelerator:
-            segment = native.accelerator.Segment(segment, len(opening))
-        self.segment = segment
+        mapping.seek(len(opening))
+        accelerator = native.accelerator
+        self._segment = accelerator.Segment(mapping, len(opening)) if accelerator else mapping
         filled_from, self._opened_at = self._opened_at, time.monotonic()
-        self.is_flooding = self._crowded and self._opened_at - filled_from < _FLOOD_S
-        return segment
+        self.is_flooding = self._is_crowded and self._opened_at - filled_from < _FLOOD_S
+        return self._segment
+
+    def close_segment(self) -> None:
+        """From here on, any thread that writes to the old segment gets a ValueError."""
+        segment, mapping, self._segment, self._mapping = self._segment, self._mapping, None, None
+        if segment is not None and mapping is not None:
+            segment.close()
+            mapping.close()
 
     def seal(self) -> None:
         self.close_segment()
         self._sealed = self._number
-        self._status[:] = STATUS.pack(self._dropped, self._sealed)
+        self.count_dropped(0)
 
     def count_dropped(self, count: int) -> None:
         self._dropped += count
-        self._status[:] = STATUS.pack(self._dropped, self._sealed)
+        self._lock.content[:] = STATUS.pack(self._dropped, self._sealed)
 
     def close(self) -> None:
-        self.forget_maps()
+        self.close_segment()
         with suppress(OSError):
-            os.utime(self._lock.path)  # where the spans that are still open will end
+            os.utime(self._lock.path)  # The spans that are still open will end at this time.
         self._lock.release()
 
-    def forget_maps(self) -> None:
-        """All that a forked child must do: the status map holds the parent's lock open."""
-        self.close_segment()
-        self._status.close()
-
     def _next_size(self, needed: int) -> int:
-        # Twice the opening, so that carrying many open spans stays linear overall.
-        size = max(min(_FIRST << min(self._number, 8), self._largest), 2 * needed)
+        # Twice what is needed keeps the cost of carrying many open spans linear overall.
+        size = max(min(2 * self._size, self._largest), 2 * needed, _SMALLEST)
         if size > self._allowance:
             # Measuring takes a system call for each file, and each lets other threads in.
             look = self.spool.files.stat().st_mtime_ns, time.monotonic() // _RECOUNT_S
-            used, writers = (self._budget, 1) if look == self._full_at else self.spool.usage()
-            free = self._budget - used
-            self._crowded = free < self._budget // 4
-            share = free // max(writers, 1)  # others may be looking at the same moment
+            used, writers = (self.budget, 1) if look == self._full_at else self._usage()
+            free = self.budget - used
+            self._is_crowded = free < self.budget // 4
+            share = free // max(writers, 1)  # Others may be looking at the same moment.
             size = min(size, max(share, needed + _SMALLEST))
             if size > free:
-                self._full_at = look if free < _FIRST else None  # else the line is just large
-                raise AtCap(f"the cap of {self._budget:,} bytes for journals is reached")
+                self._full_at = look if free < _FIRST else None  # Otherwise the line is just large.
+                raise AtCap(f"the cap of {self.budget:,} bytes for journals is reached")
             self._allowance = share // 4
         self._allowance -= size
         return size
 
+    def _usage(self) -> tuple[int, int]:
+        """The bytes and the journals of every run in the directory."""
+        ours = theirs = writers = 0
+        for path in self.spool.path.parent.iterdir():
+            with suppress(OSError, ValueError):
+                spool = Spool(path)
+                size, count = spool.usage()
+                writers += count
+                if path == self.spool.path or _same_way(spool.manifest(), self._manifest):
+                    ours += size
+                else:
+                    theirs += size
+        # A backlog that this run may not deliver must not stop it from recording at all.
+        return ours + min(theirs, self.budget * 3 // 4), writers
 
-def create_segment(path: Path, opening: bytes, size: int, blank: Path | None = None) -> None:
-    """Reserves every block now, so that a full disk is an error here and not SIGBUS later."""
-    draft = blank or path.with_suffix(".draft")
+
+def _same_way(one: Manifest | None, other: Manifest) -> bool:
+    return one is not None and (one.traces_to, one.rules) == (other.traces_to, other.rules)
+
+
+def _fits(path: Path, opening: bytes, size: int, *, is_last_try: bool) -> bool:
     try:
-        with open(draft, "r+b" if blank else "wb", opener=locks.open_private) as file:
+        create_segment(path, opening, size)
+    except OSError as error:
+        if is_last_try or size <= _SMALLEST or error.errno not in _NO_ROOM:
+            raise
+        return False
+    return True
+
+
+def create_segment(path: Path, opening: bytes, size: int) -> None:
+    """Reserves every block now, so that a full disk is an error here and not SIGBUS later."""
+    draft = path.with_name(path.name.partition(".")[0] + ".draft")
+    try:
+        with open(draft, "wb", opener=locks.open_private) as file:
             file.write(opening)
-            if not _reserve(file.fileno(), size):
+            if size > len(opening) and not _reserve(file.fileno(), size):
                 file.write(bytes(size - len(opening)))
         draft.replace(path)
     except OSError:
@@ -140,23 +183,12 @@ def create_segment(path: Path, opening: bytes, size: int, blank: Path | None = N
         raise
 
 
-def supply_blanks(journals: list[Listing], budget: int) -> None:
-    """Leaves a file of zeros for each busy writer's next segment, if there is plenty of room.
-
-    Clearing fresh pages is most of what a segment costs, and this spares the job that work.
-    """
-    if sum(len(journal.segments) + 1 for journal in journals) * _LARGEST > budget // 2:
-        return
-    for journal in journals:
-        is_busy = not journal.final and max(journal.segments, default=0) >= _FIRST_OF_THE_LARGEST
-        with suppress(OSError):
-            if is_busy and not (blank := journal.spool.blank_path(journal.name)).exists():
-                journal.spool.save(blank, bytes(_LARGEST))
-
-
 def _reserve(descriptor: int, size: int) -> bool:
     try:
         os.posix_fallocate(descriptor, 0, size)
-    except (AttributeError, OSError):  # not on this system; a full disk will fail again
+    except (AttributeError, OSError) as error:  # Some systems and filesystems do not have it.
+        reraise_if_from_signal(error)
+        if getattr(error, "errno", None) in _NO_ROOM:
+            raise
         return False
     return True

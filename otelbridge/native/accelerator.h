@@ -55,7 +55,6 @@ PyObject *call_original(PyObject *original, PyObject *self, PyObject *const *arg
 PyObject *bytes_of(Buffer *buffer);
 
 /* segment.c: writing to the journal. */
-extern PyTypeObject SegmentType;
 void bind_streams(void);
 bool is_live(PyObject *stream);
 int append_line(PyObject *stream, const char *line, size_t size);
@@ -65,6 +64,11 @@ void bind_values(void);
 bool is_scalar(PyObject *value);
 bool put_scalar(Buffer *buffer, PyObject *value);
 
-/* The module's functions. */
+/* The module's contents. */
+extern PyTypeObject SegmentType, LinesType, PlacesType;
+int init_lines(void);
+PyObject *count_ends(PyObject *module, PyObject *data);
+PyObject *group_timings(PyObject *module, PyObject *data);
+PyObject *otlp_spans(PyObject *module, PyObject *data);
 PyObject *accelerate_spans(PyObject *module, PyObject *track_class);
 PyObject *accelerate_timers(PyObject *module, PyObject *timer_class);

@@ -12,7 +12,7 @@ typedef struct {
     char *data;
     size_t size, capacity;
     bool failed;
-    char small[512];
+    _Alignas(8) char small[512];
 } Buffer;
 
 static inline void buffer_init(Buffer *buffer) {

@@ -50,7 +50,15 @@ PyObject *bytes_of(Buffer *buffer) {
     return bytes;
 }
 
+static PyObject *thread_id(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    return PyLong_FromUnsignedLong(PyThread_get_thread_ident());
+}
+
 static PyMethodDef functions[] = {
+    {"thread_id", thread_id, METH_NOARGS, "This is `threading.get_ident`, before gevent has it."},
+    {"count_ends", count_ends, METH_O, "Counts the whole lines that do not begin a span."},
+    {"group_timings", group_timings, METH_O, "Gives timers' values by series, and the other lines."},
+    {"otlp_spans", otlp_spans, METH_O, "Gives encoded spans, their number, and the other lines."},
     {"accelerate_spans", accelerate_spans, METH_O, "Replaces methods of Track and ActiveSpan."},
     {"accelerate_timers", accelerate_timers, METH_O, "Replaces Timer's methods; returns `sample`."},
     {0},
@@ -65,6 +73,9 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__accelerator(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && PyModule_AddType(module, &SegmentType) < 0) Py_CLEAR(module);
+    if (module && (init_lines() < 0 || PyModule_AddType(module, &SegmentType) < 0 ||
+                   PyModule_AddType(module, &LinesType) < 0 ||
+                   PyModule_AddType(module, &PlacesType) < 0))
+        Py_CLEAR(module);
     return module;
 }

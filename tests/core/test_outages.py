@@ -12,7 +12,7 @@ import pytest
 
 import otelbridge
 from otelbridge import Timeline, TimerStat
-from otelbridge.deliver.transport import Receipt
+from otelbridge.export.transport import Receipt
 from otelbridge.journal.spool import Spool
 from tests.core.helpers import TRACE_DIR, WORK, chrome_spans, ids_of, journals, printed_ids, record
 from tests.support import jobs
@@ -295,7 +295,7 @@ def test_retrying_is_no_progress_so_exit_still_comes(http_receiver, chrome):
 
 
 def test_rejected_metric_points_fail_a_flush(configure, http_receiver, monkeypatch):
-    monkeypatch.setattr("otelbridge.deliver.http.receipt", lambda *_: Receipt(1, "too old"))
+    monkeypatch.setattr("otelbridge.export.http.receipt", lambda *_: Receipt(1, "too old"))
     bridge = configure(**http_receiver.settings)
     TimerStat(name="t").push(1)
     assert not bridge.flush(20)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from otelbridge.core.state import SPANS
-from otelbridge.deliver import turns
+from otelbridge.export import turns
 from tests.core.helpers import TRACE_DIR, record
 from tests.support import jobs
 from tests.support.receiver import Reply, wait_until
@@ -52,7 +52,7 @@ def test_the_job_is_asked_for_time_only_near_the_cap(
     loans = []
     monkeypatch.setattr(turns, "lend_time", lambda: loans.append(1))
     monkeypatch.setattr("otelbridge.journal.writer._FLOOD_S", 1000)
-    monkeypatch.setattr("otelbridge.deliver.courier._SLOW_S", 1000)
+    monkeypatch.setattr("otelbridge.export.courier._SLOW_S", 1000)
     http_receiver.behave = lambda *_: Reply(delay=1000)
     configure(max_disk_bytes=cap, **http_receiver.settings)
     record(3000)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator, Sequence
+from typing import Any
 
 from msgspec import Struct
 
@@ -14,6 +15,7 @@ class Place(Struct, gc=False):
     tid: int
     start: int
     end: int
+    later_starts: Sequence[int] = ()  # In a run, each of these siblings has the same parent.
 
 
 class Arrows:
@@ -23,6 +25,14 @@ class Arrows:
         self._waiting: tuple[dict[int, list[tuple[Place, bool]]], ...] = {}, {}
         self._age = 0
         self._ready: list[tuple[Place, Place]] = []
+        self.plain_places: Any = None  # The accelerator notes here the spans that it has drawn.
+
+    @property
+    def awaited(self) -> Sequence[Collection[int]]:
+        return self._waiting
+
+    def grow_older(self, spans: int) -> None:
+        self._age += spans
 
     def note(self, key: int, place: Place) -> None:
         self._places[0][key] = place
@@ -33,7 +43,13 @@ class Arrows:
                     self._join(place, target, from_parent)
 
     def is_placed(self, key: int) -> bool:
-        return key in self._places[0] or key in self._places[1]
+        return self._find(key) is not None
+
+    def _find(self, key: int) -> Place | None:
+        place = self._places[0].get(key) or self._places[1].get(key)
+        if place is None and self.plain_places and (found := self.plain_places.find(key >> 64, key)):
+            return Place(*found)
+        return place
 
     def is_awaited(self, key: int, tids: Container[int]) -> bool:
         """Whether an arrow waits for `key`, other than from a child on one of these lanes."""
@@ -44,8 +60,7 @@ class Arrows:
         return any(not from_parent or place.tid not in tids for place, from_parent in waiting)
 
     def want(self, source_key: int, target: Place, *, from_parent: bool) -> None:
-        source = self._places[0].get(source_key) or self._places[1].get(source_key)
-        if source:
+        if source := self._find(source_key):
             self._join(source, target, from_parent)
         else:
             self._waiting[0].setdefault(source_key, []).append((target, from_parent))
@@ -59,11 +74,15 @@ class Arrows:
         return iter(ready)
 
     def _join(self, source: Place, target: Place, from_parent: bool) -> None:
-        nested = source.tid == target.tid and source.start <= target.start < max(
-            source.end, source.start + 1
-        )
-        if source is not target and not (from_parent and nested):
-            # Perfetto loses an arrow that runs back in time.
-            self._ready.append(
-                (source, target) if source.start <= target.start else (target, source)
-            )
+        def is_nested(start: int) -> bool:
+            reach = max(source.end, source.start + 1)
+            return from_parent and source.tid == target.tid and source.start <= start < reach
+
+        later = target.later_starts
+        if source is target or (is_nested(target.start) and (not later or is_nested(later[-1]))):
+            return
+        for start in (target.start, *later):
+            if not is_nested(start):
+                end = Place(target.pid, target.tid, start, start)
+                # Perfetto loses an arrow that runs back in time.
+                self._ready.append((source, end) if source.start <= start else (end, source))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import count
 from typing import Any
 
 from msgspec import Struct, json
 
+from otelbridge import native
 from otelbridge.formats.chrome import schema
 from otelbridge.formats.chrome.arrows import Arrows, Place
 from otelbridge.formats.chrome.lanes import Lanes, Slice, nest
+from otelbridge.formats.chrome.runs import PlainLines, Run
 from otelbridge.formats.extras import tagged_scope
 from otelbridge.formats.values import fits_json, tagged, text
 from otelbridge.model import (
@@ -39,6 +41,8 @@ _LATEST_NS = 2**53 * 1000  # and this far, to the microsecond
 _FIRST_SPARE_PID = 5_000_000  # above any real one on Linux
 _LANES_IN_A_ROW = 100
 _CACHED_RESOURCES = 1024
+
+Pace = Callable[[Iterable[Any]], Iterable[Any]]  # It may pause between two items.
 
 _json = json.Encoder().encode
 _ESCAPE = re.compile(rb'\\\\(?=")|(\\.)')
@@ -84,18 +88,25 @@ class ChromeEncoder:
         about = {"version": schema.VERSION, "origin_ns": str(self._origin_ns)}
         return _metadata(schema.HEADER, 0, 0, about)
 
-    def spans(self, spans: Iterable[Span]) -> Iterator[bytes]:
+    def spans(
+        self, spans: Iterable[Span], plain: Sequence[PlainLines] = (), pace: Pace = iter
+    ) -> Iterator[bytes]:
         by_track: dict[tuple[int, str], list[Slice]] = {}
-        for span in spans:
+        for span in pace(self._with_runs(list(spans), plain) if plain else spans):
             where = self._pid(span.resource), track_of(span)
             by_track.setdefault(where, []).append(self._slice(span))
-        by_track = {where: nest(slices) for where, slices in by_track.items()}
-        self._mark_arrow_ends([piece for slices in by_track.values() for piece in slices])
+        by_track = {where: nest(slices) for where, slices in pace(by_track.items())}
+        self._mark_arrow_ends([piece for slices in by_track.values() for piece in slices], pace)
         for (pid, name), slices in by_track.items():
             if (pid, name) not in self._tracks:
                 self._tracks[pid, name] = _Track(pid, name, len(self._tracks), Lanes())
-            yield from self._track_events(self._tracks[pid, name], slices)
-        for source, target in self._arrows.take():
+            yield from self._track_events(self._tracks[pid, name], slices, pace)
+        for lines in filter(lambda lines: lines.count, plain):
+            pid, scope_id = self._pid(lines.resource), self._scope_id(OWN_SCOPE)
+            if events := lines.render(self._arrows.plain_places, pid, scope_id):
+                yield events
+            self._arrows.grow_older(lines.count)
+        for source, target in pace(self._arrows.take()):
             flow_id = next(self._flow_ids)
             yield _flow("s", flow_id, source)
             yield _flow("f", flow_id, target)
@@ -118,9 +129,17 @@ class ChromeEncoder:
             event = {"ph": "C", "name": _counter_name(sample), "pid": pid, "ts": _micros(shown)}
             yield _encode({**event, "args": {sample.unit or "value": value}, schema.KEY: note})
 
-    def _mark_arrow_ends(self, slices: list[Slice]) -> None:
+    def _with_runs(self, spans: list[Span], plain: Sequence[PlainLines]) -> list[Span]:
+        self._arrows.plain_places = self._arrows.plain_places or native.accelerator.Places()
+        referred = {key for span in spans for key, _ in _sources(span)}
+        referred.update(*(lines.parent_ids for lines in plain))
+        for lines in plain:
+            spans += lines.split(self._origin_ns, _EXACT_NS, [referred, *self._arrows.awaited])
+        return spans
+
+    def _mark_arrow_ends(self, slices: list[Slice], pace: Pace) -> None:
         batch = {piece.key: piece for piece in slices}
-        for piece in slices:
+        for piece in pace(slices):
             for key, from_parent in _arrow_sources(piece):
                 if from_parent and piece.host and piece.host.key == key:
                     continue
@@ -129,13 +148,13 @@ class ChromeEncoder:
                 if source or not from_parent or self._arrows.is_placed(key):
                     piece.has_arrow = True
 
-    def _track_events(self, track: _Track, slices: list[Slice]) -> Iterator[bytes]:
+    def _track_events(self, track: _Track, slices: list[Slice], pace: Pace) -> Iterator[bytes]:
         tids = set(track.tids.values())
-        for piece in slices:
+        for piece in pace(slices):
             piece.has_arrow = piece.has_arrow or self._arrows.is_awaited(piece.key, tids)
-        track.lanes.place(slices)
+        track.lanes.place(slices, pace)
         scope, scope_id = OWN_SCOPE, None
-        for piece in slices:
+        for piece in pace(slices):
             span = piece.span
             tid = track.tids.get(piece.lane) or self._open_lane(track, piece.lane)
             if scope_id is None or span.scope is not scope:
@@ -143,10 +162,13 @@ class ChromeEncoder:
             if self._metadata:
                 yield from self._take_metadata()
             place = Place(track.pid, tid, piece.start, piece.end)
-            self._arrows.note(piece.key, place)
+            if isinstance(span, Run):
+                span.tid, place.later_starts = tid, span.later_starts
+            else:
+                self._arrows.note(piece.key, place)
+                yield self._complete(span, place, scope_id)
             for key, from_parent in _arrow_sources(piece):
                 self._arrows.want(key, place, from_parent=from_parent)
-            yield self._complete(span, place, scope_id)
 
     def _complete(self, span: Span, place: Place, scope_id: int) -> bytes:
         note = schema.SpanNote(

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from struct import Struct
 from struct import error as StructError
-from typing import Any, Protocol
+from typing import Any
 
 from otelbridge.formats.values import text
 from otelbridge.model import (
     KINDS,
     NOTHING_DROPPED,
     STATUS_CODES,
-    TRACK,
+    OWN_SCOPE,
     UNSET,
     Attributes,
     Event,
@@ -137,7 +137,6 @@ def _resource(span: Span) -> bytes:
 
 # Names and attributes repeat from span to span, so their bytes are kept.
 _names: dict[str, bytes] = {}
-_labels: dict[tuple[str, int | str | None], bytes] = {}
 _attributes: dict[tuple[str, str], bytes] = {}
 _heads: dict[tuple[str, int], bytes] = {}  # all that comes before a value of this size
 
@@ -153,12 +152,6 @@ def _remember(cache: dict[Any, bytes], key: Any, encoded: bytes) -> bytes:
 def _head(key: str, encoded: bytes) -> bytes:
     whole = _message(9, _message(1, _utf8(key)) + _message(2, encoded))
     return _remember(_heads, (key, len(encoded)), whole[: len(whole) - len(encoded)])
-
-
-def _label(name: str, track: int | str | None) -> bytes:
-    fields = _string(5, name) + _KIND_FIELDS["internal"]
-    fields += b"" if track is None else _pair(9, TRACK, str(track))
-    return _remember(_labels, (name, track), fields)
 
 
 def _attribute_fields(attributes: Attributes) -> bytes:
@@ -177,25 +170,15 @@ def _attribute_fields(attributes: Attributes) -> bytes:
     return b"".join(fields)
 
 
-class Plain(Protocol):
-    """A span of ours with no link, event or status, as a journal holds it."""
-
-    span_id: int
-    trace_id: str
-    parent_id: int | None
-    name: str
-    track: int | str | None
-    start_ns: int
-    attributes: Attributes | None
-
-
 class TraceRequest:
     """An ExportTraceServiceRequest in the making. Its bytes are also a valid TracesData.
 
     Requests can be joined by concatenation.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, own_flags: int = 0) -> None:
+        """`own_flags` are for the spans of our own scope that have none."""
+        self._own_flags = _flags(16, own_flags)
         self._groups: dict[bytes, dict[bytes, list[bytes]]] = {}
         # By identity, which is quick. Each entry holds its span, so that no id is reused.
         self._shortcuts: dict[tuple[int, int, str, int], tuple[list[bytes], Span]] = {}
@@ -233,42 +216,17 @@ class TraceRequest:
                     or dropped is not NOTHING_DROPPED
                 ):
                     body += _rare_fields(span)
+                if scope is OWN_SCOPE and not span.flags:
+                    body += self._own_flags
             except _UNFIT:
                 unfit += 1
             else:
                 out.append(_SPAN_HEADS[len(body)] + body if len(body) < 2048 else _message(2, body))
         return unfit
 
-    def add_plain(self, rows: Iterable[tuple[int, Plain]], resource: Attributes) -> int:
-        """As `add`, for our own spans and their durations. Making no Span halves the cost."""
-        out, unfit = self._group(Span("", 0, 0, None, 0, 0, {}, resource)), 0
-        trace_text, trace = None, b""
-        parts: list[bytes] = []
-        for duration, row in rows:
-            try:
-                if row.trace_id != trace_text:
-                    trace, trace_text = bytes.fromhex(row.trace_id), row.trace_id
-                if row.parent_id is None:
-                    ids = _root_ids(0x0A10, trace, 0x1208, row.span_id)
-                else:
-                    ids = _child_ids(0x0A10, trace, 0x1208, row.span_id, 0x2208, row.parent_id)
-                times = _times(0x39, row.start_ns, 0x41, row.start_ns + duration)
-            except _UNFIT:
-                unfit += 1
-                continue
-            try:
-                fields = _labels[row.name, row.track]
-            except KeyError:
-                fields = _label(row.name, row.track)
-            if row.attributes is not None:
-                if row.track is not None and TRACK in row.attributes:
-                    del row.attributes[TRACK]
-                fields += _attribute_fields(row.attributes)
-            size = len(ids) + len(times) + len(fields)
-            head = _SPAN_HEADS[size] if size < 2048 else b"\x12" + _varint(size)
-            parts += head, ids, times, fields
-        out.append(b"".join(parts))
-        return unfit
+    def add_encoded(self, spans: bytes, resource: Attributes) -> None:
+        """Adds spans of our own scope that the accelerator has encoded."""
+        self._group(Span("", 0, 0, None, 0, 0, {}, resource)).append(spans)
 
     def __bytes__(self) -> bytes:
         parts: list[bytes] = []

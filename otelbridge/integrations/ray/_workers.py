@@ -13,8 +13,9 @@ from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 from ray._private.runtime_env.setup_hook import load_and_execute_setup_hook
 from ray.job_config import JobConfig
 
-from otelbridge.bridge import join_inherited_run, lifecycle
-from otelbridge.bridge.run import VARIABLE
+from otelbridge.runtime import join_inherited_run
+from otelbridge.runtime.lifecycle import runtime
+from otelbridge.runtime.run import VARIABLE
 from otelbridge.core.state import state
 from otelbridge.integrations.ray import _calls
 from otelbridge.notices import warn_once
@@ -60,8 +61,8 @@ def _with_hook(job_config: Any) -> Any:
 
 def set_up_worker(variables: dict[str, str], theirs: Callable[[], None] | str | None) -> None:
     inherited = os.environ.get(VARIABLE)
-    if lifecycle.current and inherited != variables.get(VARIABLE, inherited):
-        lifecycle.current.shutdown()  # the run of whoever started this node
+    if runtime.bridge and inherited != variables.get(VARIABLE, inherited):
+        runtime.bridge.shutdown()  # the run of whoever started this node
     for name, value in variables.items():
         # Headers go with the run's endpoint. The node knows best of the rest, such as TLS files.
         if name == VARIABLE or name.endswith("_HEADERS") or name not in os.environ:

@@ -1,1 +1,0 @@
-"""Takes journals to their destinations. Each sink has a cursor of its own."""

@@ -1,0 +1,1 @@
+"""From the journal to its destinations: worker, filters, exporters."""

@@ -1,0 +1,142 @@
+"""What ended runs have left in a trace directory, and delivering it on request."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec import structs
+
+from otelbridge.cards import CARD_ID
+from otelbridge.config import Settings
+from otelbridge.export.checkpoint import METRICS, TRACES
+from otelbridge.export.exporters.metrics import current_totals
+from otelbridge.export.options import Options
+from otelbridge.export.pipeline import Pipeline
+from otelbridge.export.rules import rules_of
+from otelbridge.export.service import ExportService
+from otelbridge.journal import codec, locks, reader
+from otelbridge.journal.spool import Manifest, Spool
+from otelbridge.model import RUN_ID, UNFINISHED, Sample, Span
+from otelbridge.notices import log
+
+PATIENCE_S = 10.0
+EXTRA_S = 60.0  # A server that is slow, or that names a time to come back, is worth more waiting.
+
+
+@dataclass
+class Tally:
+    """What one `send` has achieved."""
+
+    delivered: int = 0
+    undelivered: int = 0
+    metric_points: int = 0
+    samples_left_out: int = 0  # No endpoint took these.
+    incomplete: bool = False  # True if something is missing that `undelivered` does not count.
+    trace_ids: dict[int, None] = field(default_factory=dict)
+
+
+def spools_in(trace_dirs: Iterable[Path]) -> list[tuple[Spool, Manifest]]:
+    found = []
+    for spool in (spool for trace_dir in trace_dirs for spool in Spool.all_in(trace_dir)):
+        if manifest := spool.manifest():
+            found.append((spool, manifest))
+        elif spool.journals():  # Its manifest is damaged, but its journals may not be.
+            found.append((spool, Manifest()))
+    return found
+
+
+def deliver_backlog(
+    spools: Iterable[tuple[Spool, Manifest]],
+    settings: Settings,
+    tally: Tally,
+    *,
+    everything: bool,
+    any_credentials: bool,
+) -> Callable[[Span | Sample], bool]:
+    """Returns a test for what it has not covered, as Chrome traces may hold copies.
+
+    A run that had no endpoint only gets its Chrome trace completed, unless `everything` is set.
+    """
+    service = ExportService(Options(settings, postpones_refusals=True))
+    credentials = rules_of(settings).credentials
+    pipelines, spans, runs, is_running = [], set(), set(), False
+    for spool, manifest in spools:
+        theirs = manifest.rules.credentials if manifest.rules else ""
+        if manifest.redacted:
+            log.warning("otelbridge: skipped %s: only a run with `redact` may send it", spool.path)
+            tally.incomplete = True
+        elif theirs not in ("", credentials) and not any_credentials:
+            message = "its job had other headers; set those, or pass --endpoint to use these"
+            log.warning("otelbridge: skipped %s: %s", spool.path, message)
+            tally.incomplete = True
+            spans |= {(span.trace_id, span.span_id) for span in _spans_in(spool)}
+        elif _is_running(spool) or not (lock := spool.acquire()):
+            log.warning("otelbridge: skipped %s: its job is still running", spool.path)
+            is_running = True
+        else:
+            if everything or manifest.traces_to or manifest.chrome == "off":
+                manifest = _redirected(manifest, settings)
+            else:
+                manifest = structs.replace(manifest, metrics_to=None)
+            pipeline = service.add(spool, manifest, lock)
+            pipeline.survey()
+            for span in _spans_in(spool, pipeline) if TRACES in pipeline.queues else ():
+                spans.add((span.trace_id, span.span_id))
+                tally.trace_ids[span.trace_id] = None
+            pipelines.append((pipeline, pipeline.stats()))
+    service.start()
+    service.close(PATIENCE_S, EXTRA_S)
+    for pipeline, before in pipelines:
+        if TRACES in pipeline.queues:
+            delivered = pipeline.stats().delivered - before.delivered
+            tally.delivered += delivered
+            tally.undelivered += before.pending - delivered
+        tally.incomplete |= pipeline.checkpoint(METRICS).owing
+        if pipeline.manifest.metrics_to:
+            totals = current_totals(pipeline.queues[METRICS])
+            runs |= {series.resource.get(RUN_ID) for series in totals.values()}
+
+    def is_new(item: Span | Sample) -> bool:
+        if isinstance(item, Sample):
+            return item.resource.get(RUN_ID) not in runs
+        if is_running and UNFINISHED in item.attributes and CARD_ID in item.attributes:
+            return False  # This stands in for a root that may yet come.
+        return (item.trace_id, item.span_id) not in spans
+
+    return is_new
+
+
+def _is_running(spool: Spool) -> bool:
+    if spool.is_local:
+        return spool.has_live_writers()
+    # A job that was killed a moment ago still has its lease, but no longer renews it.
+    deadline = time.monotonic() + locks.LEASE_S
+    renewed_ns = spool.lock_path.stat().st_mtime_ns if spool.has_deliverer() else 0
+    while spool.has_deliverer():
+        if time.monotonic() > deadline or spool.lock_path.stat().st_mtime_ns != renewed_ns:
+            return True
+        time.sleep(0.2)
+    return False
+
+
+def _redirected(manifest: Manifest, settings: Settings) -> Manifest:
+    # With no endpoint its Chrome trace was the destination, and must not be taken for a copy.
+    kept_files = not manifest.traces_to and manifest.chrome == "fallback"
+    return structs.replace(
+        manifest,
+        traces_to=settings.traces.address if settings.traces else None,
+        metrics_to=settings.metrics.address if settings.metrics else None,
+        chrome="always" if kept_files else manifest.chrome,
+    )
+
+
+def _spans_in(spool: Spool, pipeline: Pipeline | None = None) -> Iterator[Span]:
+    """With a pipeline, only those that it has still to send."""
+    for journal in pipeline.journals() if pipeline else spool.journals():
+        start = pipeline.checkpoint(TRACES).cursor(journal.name) if pipeline else reader.Cursor()
+        for chunk in reader.chunks(journal, start) if journal.stream == "spans" else ():
+            for lines in reader.pieces(chunk.data):
+                yield from codec.decode_spans(lines, chunk.resource).spans

@@ -1,0 +1,41 @@
+"""What an export service is set up with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from otelbridge.config import Settings
+from otelbridge.journal.spool import Rules
+from otelbridge.model import Span
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import SpanProcessor
+
+    from otelbridge.sdk.spans import Replayer
+
+
+class Processors(NamedTuple):
+    """The application's span processors."""
+
+    replayer: Replayer
+    given: Sequence[SpanProcessor]  # These were passed to `configure()`.
+    joined: Callable[[], Sequence[SpanProcessor]]  # The application may add to its provider's.
+
+
+class Instruments(Protocol):
+    """The metrics that the application makes with the ordinary API."""
+
+    def collect(self) -> Any: ...
+    def flush(self) -> None: ...
+
+
+class Options(NamedTuple):
+    settings: Settings
+    rules: Rules | None = None
+    # Only the process that called `configure()` has the next three.
+    redact: Callable[[Span], Span | None] | None = None
+    processors: Processors | None = None
+    instruments: Instruments | None = None
+    # Under `send`, a mistyped address or credential must not use a backlog up as refused.
+    postpones_refusals: bool = False

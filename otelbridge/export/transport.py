@@ -1,0 +1,80 @@
+"""The interface to one OTLP endpoint, and the ways in which a request can fail."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple, Protocol
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from otelbridge.config import Destination, secrets
+
+
+class Receipt(NamedTuple):
+    """The request was taken, except perhaps for some items, which OTLP forbids resending."""
+
+    rejected: int = 0
+    message: str = ""
+    dropped: int = 0  # The exporter itself has lost this many spans, of this batch or an earlier one.
+
+
+class Failure(Exception):
+    """Its text is safe to log. `cause` is a word for programs: see `cli.doctor`."""
+
+    def __init__(self, reason: str, cause: str = "") -> None:
+        super().__init__(reason)
+        self.cause = cause
+
+
+class RetryableError(Failure):
+    def __init__(self, reason: str, cause: str = "", after_s: float | None = None) -> None:
+        super().__init__(reason, cause)
+        self.after_s = after_s
+
+
+class Refused(Failure):
+    def postponed(self) -> RetryableError:
+        """Keeps the data for later, when the address or the credentials are at fault."""
+        return RetryableError(str(self), self.cause, math.inf)
+
+
+class TooLarge(Refused):
+    pass
+
+
+class Unsupported(Refused):
+    """Nothing there takes this signal."""
+
+
+class Transport(Protocol):
+    destination: Destination
+
+    def send(self, body: bytes) -> Receipt: ...
+    def close(self) -> None: ...
+
+
+def quotable(words: str, destination: Destination) -> str:
+    """A server's words, fit for one line of a log."""
+    for secret in sorted(secrets(destination), key=len, reverse=True):
+        words = words.replace(secret, "***")
+    return "".join(c if c.isprintable() else " " for c in words[:300]).strip()
+
+
+def receipt(response: bytes, destination: Destination) -> Receipt:
+    try:  # The metrics response has the same shape.
+        partial = ExportTraceServiceResponse.FromString(response).partial_success
+    except DecodeError:
+        return Receipt()
+    return Receipt(max(0, partial.rejected_spans), quotable(partial.error_message, destination))
+
+
+def connect(destination: Destination) -> Transport:
+    """Sends nothing yet. gRPC is loaded only for those who use it."""
+    if destination.protocol == "grpc":
+        from otelbridge.export.grpc import GrpcTransport
+
+        return GrpcTransport(destination)
+    from otelbridge.export.http import HttpTransport
+
+    return HttpTransport(destination)

@@ -1,0 +1,58 @@
+/* Parsing the plain lines of a journal. The input is a file's, so nothing in it is trusted.
+ *
+ * A line is plain if it is spelled exactly as the core writes it, with no escape in a string, only
+ * scalar attributes, and no details but its flags. Every other line is left to the Python codec.
+ */
+
+#pragma once
+
+#include "accelerator.h"
+
+#define TRACK_KEY "otelbridge.track"
+#define MAX_ATTRIBUTES 32
+
+typedef struct {
+    const char *data;
+    size_t size;
+} Text;
+
+typedef struct {
+    const char *at, *end;
+} Scanner;
+
+typedef struct {
+    enum { STRING, INTEGER, REAL, BOOLEAN, NOTHING } kind;
+    Text key, string;
+    int64_t integer;
+    double real;
+} Attribute;
+
+typedef struct {
+    uint64_t span_id, parent_id, start_ns, end_ns;
+    uint32_t flags; /* This is zero if the line has none. */
+    bool has_parent;
+    const char *trace; /* These are 32 hex digits. */
+    Text name, track;  /* The track's data is NULL if it has none. */
+    Text attributes;   /* This is what stands between the braces. */
+    Text whole;
+} Line;
+
+typedef enum { NO_MORE_LINES, PLAIN_BEGIN, PLAIN_END, NOT_PLAIN } LineKind;
+
+/* This moves past one line, and always sets `line->whole`. */
+LineKind next_line(Scanner *scanner, Line *line);
+bool next_attribute(Scanner *scanner, Attribute *attribute);
+uint64_t hex_value(const char *sixteen_digits);
+
+static inline bool same_text(Text one, Text other) {
+    return one.size == other.size && !memcmp(one.data, other.data, one.size);
+}
+
+/* Getting the GIL back from a busy job takes milliseconds, so small amounts keep it. */
+static inline PyThreadState *release_gil_for(size_t bytes) {
+    return bytes > 32768 ? PyEval_SaveThread() : NULL;
+}
+
+static inline void take_gil(PyThreadState *state) {
+    if (state) PyEval_RestoreThread(state);
+}
