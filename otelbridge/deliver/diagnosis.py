@@ -22,6 +22,7 @@ _ADVICE = {
     " mutual TLS set OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY",
     "silent": "it accepts connections but does not answer",
     "busy": "it is busy; a job would keep its spans and try again",
+    "throttled": "it asks for fewer requests; a job would keep its spans and try again",
 }
 
 

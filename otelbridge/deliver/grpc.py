@@ -36,6 +36,10 @@ _RETRYABLE = {
     "DATA_LOSS",
 }
 _ABOUT_SIZE = re.compile(r"large|big|size|length", re.IGNORECASE)
+# UNAVAILABLE can be a server's answer, or the client's own word for having no connection.
+_FROM_THE_CLIENT = re.compile(
+    r"connect|resol|socket|stream|transport|(recv|send)msg|goaway|ping|end of tcp", re.IGNORECASE
+)
 _ABOUT_TLS = re.compile(r"ssl|tls|handshake|certificate|verification", re.IGNORECASE)
 
 
@@ -61,8 +65,12 @@ class GrpcTransport:
         reason, after_s = f"gRPC {code}: {details}".rstrip(": "), _retry_delay(error)
         if code == "DEADLINE_EXCEEDED":
             return Later(reason, "silent")
-        if code in _RETRYABLE or (code == "RESOURCE_EXHAUSTED" and after_s is not None):
-            return Later(reason, "tls" if _ABOUT_TLS.search(details) else "connection", after_s)
+        if after_s is not None and code in (*_RETRYABLE, "RESOURCE_EXHAUSTED"):
+            return Later(reason, "throttled", after_s)
+        if code in _RETRYABLE:
+            if code != "CANCELLED" and not _FROM_THE_CLIENT.search(details):
+                return Later(reason, "busy")
+            return Later(reason, "tls" if _ABOUT_TLS.search(details) else "connection")
         if code == "RESOURCE_EXHAUSTED" and _ABOUT_SIZE.search(details):
             return TooLarge(reason)
         if code == "UNIMPLEMENTED":

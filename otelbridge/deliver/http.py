@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status
 
 from otelbridge.config import Destination, masked
+from otelbridge.deliver.sockets import Disowned, guard_sockets
 from otelbridge.deliver.transport import (
     Later,
     Receipt,
@@ -38,6 +39,7 @@ class HttpTransport:
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
         self._connection = http_connection(destination)
+        guard_sockets(self._connection.session)
 
     def send(self, body: bytes) -> Receipt:
         if self._connection.compression == "gzip":
@@ -55,7 +57,7 @@ class HttpTransport:
     def close(self) -> None:
         self._connection.session.close()
 
-    def _post(self, url: str, body: bytes) -> requests.Response:
+    def _post(self, url: str, body: bytes, again: bool = True) -> requests.Response:
         connection = self._connection
         # The exceptions' own texts hold the URL, with whatever is secret in it.
         try:
@@ -68,18 +70,19 @@ class HttpTransport:
                 cert=connection.certificate,
                 allow_redirects=False,
             )
-        except requests.exceptions.SSLError as error:
-            raise Later(f"TLS failed: {self._root_cause(error)}", "tls") from None
-        except requests.Timeout:
-            raise Later(f"no answer in {connection.timeout_s:g} s", "silent") from None
         except (OSError, ValueError) as error:
-            raise Later(self._root_cause(error), "connection") from None
+            root = _root_cause(error)
+            if isinstance(root, Disowned) and again:
+                return self._post(url, body, again=False)
+            why = quotable(getattr(root, "strerror", None) or type(root).__name__, self.destination)
+            if isinstance(error, requests.exceptions.SSLError):
+                raise Later(f"TLS failed: {why}", "tls") from None
+            if isinstance(error, requests.ConnectTimeout):
+                raise Later(f"no connection in {connection.timeout_s:g} s", "connection") from None
+            if isinstance(error, requests.Timeout) or isinstance(root, TimeoutError):
+                raise Later(f"no answer in {connection.timeout_s:g} s", "silent") from None
+            raise Later(why, "connection") from None
         return response
-
-    def _root_cause(self, error: BaseException) -> str:
-        while deeper := error.__cause__ or error.__context__:
-            error = deeper
-        return quotable(getattr(error, "strerror", None) or type(error).__name__, self.destination)
 
     def _redirected(self, url: str, location: str) -> str:
         """Stays on the server that the user named, as no other may see the headers."""
@@ -102,12 +105,20 @@ class HttpTransport:
         parts = f"HTTP {status} {response.reason or ''}".strip(), _explanation(response.content)
         reason = quotable(": ".join(filter(None, parts)), self.destination)
         if status in _RETRYABLE:
-            raise Later(reason, "busy", _retry_after(response.headers.get("Retry-After", "")))
+            after_s = _retry_after(response.headers.get("Retry-After", ""))
+            throttled = status == 429 or after_s is not None
+            raise Later(reason, "throttled" if throttled else "busy", after_s)
         if status == 413:
             raise TooLarge(reason)
         if status in _NO_SUCH_SIGNAL:
             raise Unsupported(reason, "path")
         raise Refused(reason, "credentials" if status in (401, 403) else "")
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while not isinstance(error, Disowned) and (deeper := error.__cause__ or error.__context__):
+        error = deeper
+    return error
 
 
 def _explanation(body: bytes) -> str:

@@ -27,6 +27,14 @@ class Failure(Exception):
 
 
 class Later(Failure):
+    """The request may be tried again. Its `cause` is one of these:
+
+    - "connection" or "tls": no server was reached, or the connection broke.
+    - "silent": the request was sent, and no answer came in time.
+    - "throttled": the server asks for fewer requests, by a 429 or by naming a delay, `after_s`.
+    - "busy": the server answered that it failed, which can be the data's fault.
+    """
+
     def __init__(self, reason: str, cause: str = "", after_s: float | None = None) -> None:
         super().__init__(reason, cause)
         self.after_s = after_s
