@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import suppress
+
 import typer
 
 from otelbridge.cli.convert import convert
@@ -30,4 +33,8 @@ app.command()(doctor)
 
 
 def main() -> None:
-    app(prog_name="otelbridge")
+    with suppress(MemoryError):
+        app(prog_name="otelbridge")
+        return
+    # The exception is gone by now, and with it all that its frames kept in memory.
+    sys.exit("error: out of memory; give it fewer or smaller inputs at a time, or more memory")

@@ -49,6 +49,8 @@ def filesystem(url: str) -> Iterator[tuple[Any, str]]:
         yield fsspec.core.url_to_fs(url)
     except FileNotFoundError:
         raise FileNotFoundError(f"{label(url)}: No such file or directory") from None
+    except MemoryError:
+        raise
     except Exception as error:
         raise OSError(f"{label(url)}: {_URL_SECRETS.sub('', str(error))}") from None
 
@@ -83,11 +85,20 @@ def _read_within_limit(file: IO[bytes], known_size: int) -> bytes | None:
 
 def _gunzip(data: bytes, reading: Reading) -> bytes:
     limit = min(MAX_BYTES, max(FREE_EXPANSION_BYTES, len(data) * MAX_EXPANSION))
-    content = BytesIO()
+    packed, content = BytesIO(data), BytesIO()
+    # The limit holds for every stretch too, so a bomb is found long before it has all expanded.
+    allowance, consumed = FREE_EXPANSION_BYTES, 0
     try:
-        with gzip.GzipFile(fileobj=BytesIO(data)) as file:
+        with gzip.GzipFile(fileobj=packed) as file:
             while content.tell() <= limit and (block := file.read1(_BLOCK_BYTES)):
                 content.write(block)
+                earned, consumed = (packed.tell() - consumed) * MAX_EXPANSION, packed.tell()
+                allowance = min(allowance + earned, FREE_EXPANSION_BYTES) - len(block)
+                if allowance < 0 and content.tell() <= limit:
+                    raise reading.error(
+                        f"its gzip data expands more than {MAX_EXPANSION} times, as a bomb does;"
+                        " if you trust it, decompress it first"
+                    )
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         what = "cut short" if isinstance(error, EOFError) else "damaged"
         if not content.tell():
