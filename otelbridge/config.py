@@ -167,7 +167,6 @@ class Resolver:
         temporality = _one_of("cumulative", "delta", "lowmemory")
         preference = _OTLP + "METRICS_TEMPORALITY_PREFERENCE"
         trace_dir = self._get("trace_dir", _directory, "OTELBRIDGE_TRACE_DIR")
-        max_disk_bytes = self._get("max_disk_bytes", _size, "OTELBRIDGE_MAX_DISK_BYTES")
         delay_s = self._get("span_delay_s", _period_s, "OTEL_BSP_SCHEDULE_DELAY")
         interval_s = self._get("metric_interval_s", _period_s, "OTEL_METRIC_EXPORT_INTERVAL")
         chrome = self._get("chrome", _one_of(*CHROME_MODES), "OTELBRIDGE_CHROME")
@@ -183,12 +182,15 @@ class Resolver:
             trace_dir=trace_dir or os.path.abspath("otelbridge-traces"),
             chrome=chrome or "fallback",
             run_id=self._get("run_id", _run_id, "OTELBRIDGE_RUN_ID"),
-            max_disk_bytes=max_disk_bytes or 1 << 30,
+            max_disk_bytes=self.max_disk_bytes(),
             span_delay_s=delay_s or 2.0,
             metric_interval_s=interval_s or 60.0,
             delta_metrics=preferred in ("delta", "lowmemory"),
             disabled=self._get("disabled", _lower, "OTEL_SDK_DISABLED") == "true",
         )
+
+    def max_disk_bytes(self) -> int:
+        return self._get("max_disk_bytes", _size, "OTELBRIDGE_MAX_DISK_BYTES") or 1 << 30
 
     def _destination(self, signal: Signal) -> Destination | None:
         exporters = _exporters(signal)

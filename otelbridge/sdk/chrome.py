@@ -12,11 +12,11 @@ from pathlib import Path
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from otelbridge.formats.chrome.stream import ChromeStream
+from otelbridge.config import Resolver
 from otelbridge.formats.values import text
-from otelbridge.journal.locks import Lock
 from otelbridge.model import THREAD_NAME, TRACK, Span
 from otelbridge.notices import Notices, log
+from otelbridge.sdk.rotation import RotatingTrace
 from otelbridge.sdk.spans import Converter
 
 StrPath = str | os.PathLike[str]
@@ -30,9 +30,11 @@ class ChromeTraceSpanExporter(SpanExporter):
     """Streams spans to `path`, or to a new file if that is a directory.
 
     The default is the trace directory. A second process with the same path writes beside it.
+    A full file, or an earlier run's, becomes a numbered part, and the oldest parts make way
+    beyond `max_disk_bytes`.
     """
 
-    def __init__(self, path: StrPath | None = None) -> None:
+    def __init__(self, path: StrPath | None = None, *, max_disk_bytes: int | None = None) -> None:
         default = os.environ.get("OTELBRIDGE_TRACE_DIR") or "otelbridge-traces"
         self.path = Path(path or default).expanduser().absolute()
         if not path or self.path.is_dir():
@@ -44,12 +46,15 @@ class ChromeTraceSpanExporter(SpanExporter):
         self._pid = os.getpid()
         self._dropped = 0
         self._closed = False
-        self._stream: ChromeStream | None = self._open(self.path)
+        self._trace = RotatingTrace(
+            self.path, Resolver(max_disk_bytes=max_disk_bytes).max_disk_bytes()
+        )
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         if os.getpid() != self._pid:
             self._pid, self._mutex = os.getpid(), threading.RLock()
-            self._stream, self._queue = None, []
+            self._queue = []
+            self._trace.move_beside()
         with self._mutex:
             # The garbage collector or a signal handler can end a span in the middle of a write.
             self._queue.append(spans)
@@ -65,10 +70,8 @@ class ChromeTraceSpanExporter(SpanExporter):
         try:
             if self._closed:
                 raise OSError("it was shut down")
-            stream = self._stream = self._stream or self._open(self._sibling())
-            stream.append(stream.events(map(self._convert, spans)))
+            self._trace.write([*map(self._convert, spans)])
         except Exception as error:
-            self._stream = None
             self._dropped += len(spans)
             self._notices.warn("write", "spans are not reaching %s: %s", self.path, error)
             return False
@@ -81,35 +84,17 @@ class ChromeTraceSpanExporter(SpanExporter):
         if os.getpid() != self._pid:
             return
         with self._mutex:
-            if self._stream:
-                self._stream.close()
-                self._claim.release()
+            self._trace.close()
             if self._dropped and not self._closed:
                 log.warning("otelbridge: %d spans did not reach %s", self._dropped, self.path)
-            self._stream, self._closed = None, True
-
-    def _open(self, path: Path) -> ChromeStream:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        claim = Lock.acquire(path)
-        if claim is None:
-            return self._open(self._sibling())
-        try:
-            stream = ChromeStream(path, time.time_ns())
-        except OSError:
-            claim.release()
-            raise
-        self._claim = claim
-        return stream
-
-    def _sibling(self) -> Path:
-        return self.path.with_stem(f"{self.path.stem}-{os.getpid()}-{os.urandom(2).hex()}")
+            self._closed = True
 
 
 class ChromeTraceSpanProcessor(SpanProcessor):
     """Writes each span to the Chrome trace at `path` as it ends, so a crash loses none."""
 
-    def __init__(self, path: StrPath) -> None:
-        self._exporter = ChromeTraceSpanExporter(path)
+    def __init__(self, path: StrPath, *, max_disk_bytes: int | None = None) -> None:
+        self._exporter = ChromeTraceSpanExporter(path, max_disk_bytes=max_disk_bytes)
         self._exporter._convert = partial(_on_this_thread, Converter())
 
     def on_end(self, span: ReadableSpan) -> None:
@@ -150,7 +135,7 @@ class FallbackSpanExporter(SpanExporter):
         try:
             with self._mutex:
                 self._fallback = self._fallback or ChromeTraceSpanExporter(self._path)
-        except OSError as error:
+        except (OSError, ValueError) as error:
             log.warning("otelbridge: %d spans were neither sent nor kept: %s", len(spans), error)
             return SpanExportResult.FAILURE
         self._notices.warn(

@@ -135,3 +135,94 @@ def test_the_processor_takes_the_recorders_spans_as_they_are(configure):
     assert [span.attributes for span in otelbridge.read("out.json")] == [
         {"otelbridge.track": "main"}
     ]
+
+
+TRACER = """
+    from opentelemetry.sdk.trace import TracerProvider
+
+    provider = TracerProvider()
+    provider.add_span_processor(ChromeTraceSpanProcessor("out/trace.json"))
+    tracer = provider.get_tracer("t")
+"""
+
+
+def names_by_file():
+    files = sorted(Path("out").iterdir())
+    return {path.name: [span.name for span in otelbridge.read(path, strict=True)] for path in files}
+
+
+def test_a_restart_keeps_the_trace_of_each_crash():
+    source = """
+    tracer.start_span(os.environ["NAME"]).end()
+    os.kill(os.getpid(), signal.SIGKILL)
+    """
+    for name in "abc":
+        jobs.run(TRACER + source, status=-9, NAME=name)
+    assert names_by_file() == {
+        "trace.part0001.json": ["a"],
+        "trace.part0002.json": ["b"],
+        "trace.json": ["c"],
+    }
+
+
+def test_a_live_trace_stays_where_it_is():
+    first, second = (
+        provider_with(otelbridge.ChromeTraceSpanProcessor("out/trace.json")) for _ in range(2)
+    )
+    second.get_tracer("t").start_span("second").end()
+    first.get_tracer("t").start_span("first").end()
+    files = names_by_file()
+    assert (files.pop("trace.json"), *files.values()) == (["first"], ["second"])
+
+
+def test_the_oldest_parts_make_way_and_are_counted(caplog):
+    cap = 256 << 10
+    provider = provider_with(
+        otelbridge.ChromeTraceSpanProcessor("out/trace.json", max_disk_bytes=cap)
+    )
+    tracer = provider.get_tracer("t")
+    for number in range(3000):
+        tracer.start_span(str(number)).end()
+    provider.shutdown()
+    files = names_by_file()
+    kept = sorted(int(name) for names in files.values() for name in names)
+    assert (files["trace.json"][-1], kept) == ("2999", list(range(kept[0], 3000)))
+    assert cap / 2 < sum(path.stat().st_size for path in Path("out").iterdir()) < cap + 1000
+    assert len(caplog.messages) == 2
+    assert f"{kept[0]} spans" in caplog.messages[1]
+
+
+def test_failed_writes_leak_no_descriptor_and_no_file():
+    source = """
+    import resource
+    tracer.start_span("before").end()
+    descriptors = len(os.listdir("/dev/fd"))
+    for limit in 10, 400:  # A file's header fits in the second.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+        for _ in range(50):
+            tracer.start_span("lost" * 200).end()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    tracer.start_span("after").end()
+    assert len(os.listdir("/dev/fd")) == descriptors
+    """
+    assert "100 spans did not reach" in jobs.run(TRACER + source).stderr
+    assert names_by_file() == {"trace.part0001.json": ["before"], "trace.json": ["after"]}
+
+
+@pytest.mark.parametrize(
+    "then", ["tracer.start_span('after').end()", "provider.shutdown()", "os.fork() and os.wait()"]
+)
+@pytest.mark.parametrize("opened", ["f'mine{n}', 'w+b'", "'out/trace.json', 'rb'"])
+def test_a_descriptor_that_the_job_has_reused_is_left_alone(then, opened):
+    source = f"""
+    tracer.start_span("before").end()
+    os.closerange(3, 1024)
+    files = [open({opened}, buffering=0) for n in range(8)]
+    identities = [os.fstat(file.fileno()).st_ino for file in files]
+    {then}
+    assert [os.fstat(file.fileno()).st_ino for file in files] == identities
+    assert [file.tell() for file in files] == [0] * 8
+    """
+    assert jobs.run(TRACER + source).stderr == ""
+    names = sorted(span.name for span in otelbridge.read("out", strict=True))
+    assert names == ["after"] * ("after" in then) + ["before"]

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import os
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
+from os.path import samestat
 from pathlib import Path
 
 from otelbridge.formats.chrome.encode import ChromeEncoder
@@ -14,20 +17,33 @@ from otelbridge.model import Sample, Span
 # Parents are written after their children, so the origin must leave room for what began earlier.
 _HEADROOM_NS = 12 * 3600 * 10**9
 _TAIL = b"\n]"  # the next write makes it a comma and a newline, which a reader can also end at
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
+# O_NONBLOCK does nothing to a file, so it can tell our descriptor from the job's for the same one.
+_CAN_MARK = sys.platform != "win32"
 
 
 class ChromeStream:
-    """After a write has failed the file is still whole, but takes no more: start another."""
+    """After a write has failed the file is still whole, but takes no more: start another.
 
-    def __init__(self, path: Path, earliest_ns: int) -> None:
+    `descriptor` is that of an empty file at `path`, for the stream to take over.
+    """
+
+    _descriptor: int | None = None
+
+    def __init__(self, path: Path, earliest_ns: int, descriptor: int | None = None) -> None:
         self.path = path
         self.size = 0
         self._encoder = ChromeEncoder(max(0, earliest_ns - _HEADROOM_NS) // 10**9 * 10**9)
-        self._file = open(path, "wb", buffering=0, opener=_private)  # noqa: SIM115
+        if descriptor is None:
+            descriptor = os.open(path, _NEW_FILE, 0o600)
+        if _CAN_MARK:
+            os.set_blocking(descriptor, False)
+        self._file, self._descriptor = os.fstat(descriptor), descriptor
         try:
             self._put(b"[\n" + self._encoder.header())
         except OSError:
-            path.unlink()
+            if path.is_file():
+                path.unlink()
             raise
 
     def events(self, spans: Iterable[Span], samples: Iterable[Sample] = ()) -> Iterator[bytes]:
@@ -36,15 +52,32 @@ class ChromeStream:
     def append(self, events: Iterable[bytes]) -> None:
         self._put(b",\n".join([b"", *events]))
 
+    def is_open(self) -> bool:
+        """False too once the job has closed the descriptor, whose number may be its own by now."""
+        with suppress(OSError):
+            if self._descriptor is None or not samestat(os.fstat(self._descriptor), self._file):
+                return False
+            return not (_CAN_MARK and os.get_blocking(self._descriptor))
+        return False
+
     def close(self) -> None:
-        self._file.close()
+        descriptor, self._descriptor = self._descriptor if self.is_open() else None, None
+        if descriptor is not None:
+            with suppress(OSError):
+                os.close(descriptor)
+
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_exiting():  # By then, this module's names may be gone.
+            self.close()
 
     def _put(self, data: bytes) -> None:
-        rest = memoryview(data + _TAIL)
-        end = self._file.seek(max(0, self.size - len(_TAIL))) + len(rest)
+        descriptor, rest = self._descriptor, memoryview(data + _TAIL)
+        if descriptor is None or not self.is_open():
+            raise OSError(errno.EBADF, "the job closed its descriptor")
         try:
+            end = os.lseek(descriptor, max(0, self.size - len(_TAIL)), os.SEEK_SET) + len(rest)
             while rest:
-                rest = rest[self._file.write(rest) :]
+                rest = rest[os.write(descriptor, rest) :]
         except OSError:
             self.close()
             with suppress(OSError):
@@ -60,7 +93,3 @@ def cut_back(path: Path, size: int) -> None:
             file.truncate(size)
             file.seek(size - len(_TAIL))
             file.write(_TAIL)
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
