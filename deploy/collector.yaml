@@ -8,6 +8,32 @@ receivers:
       http:
         endpoint: 0.0.0.0:4318
 
+# Jaeger's Badger store puts each value into a key of at most 65,000 bytes, and fails the whole
+# request over a longer one. Only text can be cut, so long lists become text first.
+processors:
+  transform/shorten:
+    error_mode: ignore
+    trace_statements:
+      - context: resource
+        statements:
+          - stringify_all(resource.attributes) where Len(String(resource.attributes)) > 60000
+          - truncate_all(resource.attributes, 60000)
+      - context: span
+        statements:
+          - stringify_all(span.attributes) where Len(String(span.attributes)) > 60000
+          - truncate_all(span.attributes, 60000)
+          - set(span.name, Substring(span.name, 0, 60000)) where Len(span.name) > 60000
+          - >-
+            set(span.status.message, Substring(span.status.message, 0, 60000))
+            where Len(span.status.message) > 60000
+      - context: spanevent
+        statements:
+          - stringify_all(spanevent.attributes) where Len(String(spanevent.attributes)) > 60000
+          - truncate_all(spanevent.attributes, 60000)
+          - >-
+            set(spanevent.name, Substring(spanevent.name, 0, 60000))
+            where Len(spanevent.name) > 60000
+
 exporters:
   otlp_http/jaeger:
     endpoint: http://jaeger:4318
@@ -26,6 +52,7 @@ service:
   pipelines:
     traces:
       receivers: [otlp]
+      processors: [transform/shorten]
       exporters: [otlp_http/jaeger]
     metrics:
       receivers: [otlp]

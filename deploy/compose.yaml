@@ -4,7 +4,7 @@ name: otelbridge
 
 services:
   collector:
-    image: otel/opentelemetry-collector:0.162.0
+    image: otel/opentelemetry-collector-contrib:0.162.0 # The core image has no transform.
     command: [--config=/etc/otelbridge/collector.yaml]
     volumes:
       - ./collector.yaml:/etc/otelbridge/collector.yaml:ro

@@ -20,6 +20,7 @@ extensions:
           ttl:
             spans: 720h
   jaeger_query:
+    enable_tracing: false # Jaeger would otherwise trace its own queries.
     storage:
       traces: disk
     http:

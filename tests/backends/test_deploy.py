@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from tests.support import jobs, needs
+from tests.support import jaeger, jobs, needs
 
 DEPLOY = needs.ROOT / "deploy"
 
@@ -81,6 +81,26 @@ def test_each_signal_leads_from_the_published_ports_to_its_backend(services):
         "metrics": ("prometheus", services["prometheus"]["ports"][0]["target"]),
     }
     assert "--web.enable-otlp-receiver" in options(services["prometheus"])
+
+
+def test_badger_stores_values_of_the_length_that_the_collector_cuts_them_to():
+    collector = settings("collector.yaml")
+    (name,) = collector["service"]["pipelines"]["traces"]["processors"]
+    (limit,) = set(re.findall(r"\d{2,}", str(collector["processors"][name])))
+    job = f"""
+        from opentelemetry import trace
+        configure("trainer")
+        with Timeline(0).span("root"):
+            print(trace.get_current_span().get_span_context().trace_id)
+            with Timeline(0).span("uncut", prompt="x" * 70_000):
+                pass
+            with Timeline(0).span("n" * {limit}, prompt="x" * {limit}):
+                pass
+    """
+    with jaeger.running("badger") as server:
+        trace_id = int(jobs.run(job, OTEL_EXPORTER_OTLP_ENDPOINT=server.endpoint).stdout)
+        stored = server.trace(trace_id, 2)["spans"]
+    assert {span["operationName"] for span in stored} == {"root", "n" * int(limit)}
 
 
 def test_promtool_accepts_the_configuration():

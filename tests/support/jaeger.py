@@ -70,8 +70,8 @@ class Jaeger(NamedTuple):
 
 
 @contextmanager
-def running():
-    if given := os.environ.get("OTELBRIDGE_TEST_JAEGER"):
+def running(storage="memory"):
+    if storage == "memory" and (given := os.environ.get("OTELBRIDGE_TEST_JAEGER")):
         yield Jaeger(*(url.strip().rstrip("/") for url in given.split(",")))
         return
     collector, ui = find_free_port(), find_free_port()
@@ -82,7 +82,9 @@ def running():
         f"--query.http-server.host-port=127.0.0.1:{ui}",
         *(f"--{listener}=127.0.0.1:0" for listener in _UNUSED_LISTENERS),
         "--collector.queue-size=100000",
+        *(["--collector.num-workers=1"] if storage == "badger" else []),  # It stores in order.
     ]
-    # JAEGER_DISABLED stops it from tracing itself.
-    with serving(command, [collector, ui], JAEGER_DISABLED="true"), relay(collector) as endpoint:
+    # JAEGER_DISABLED stops it from tracing itself, and Badger's files go in TMPDIR.
+    variables = {"JAEGER_DISABLED": "true", "SPAN_STORAGE_TYPE": storage, "TMPDIR": os.getcwd()}
+    with serving(command, [collector, ui], **variables), relay(collector) as endpoint:
         yield Jaeger(endpoint, f"http://127.0.0.1:{ui}")
