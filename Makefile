@@ -5,6 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --editable
 
 # Where .ci/run puts the programs that some tests need. Without them, those tests skip.
 export PATH := $(PATH):$(CURDIR)/.backends/programs/bin:$(CURDIR)/.backends/zero-code/bin
+export PATH := $(PATH):$(CURDIR)/.backends/mlflow/bin
 
 # The tests start hundreds of processes, and each would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE

@@ -14,6 +14,7 @@ from otelbridge.deliver.transport import Failure
 _TIMEOUT_S = 2.0
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _SETTINGS_FRAME = 4
+_NO_DATA = b"\n\x00"  # This is one empty resource, as MLflow refuses a request that has none.
 _ADVICE = {
     "path": "nothing takes OTLP at this path; give the base URL, and /v1/traces is added",
     "page": "this is a web page, perhaps Jaeger's UI; OTLP is usually on port 4318",
@@ -30,7 +31,7 @@ def try_endpoint(destination: Destination) -> Failure | None:
     """Sends a request that holds no data."""
     connection = transport.connect(destination)
     try:
-        connection.send(b"")
+        connection.send(_NO_DATA)
     except Failure as failure:
         return failure
     finally:

@@ -1,9 +1,10 @@
 """Real server programs, started on loopback and stopped again."""
 
 import os
+import signal
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from tempfile import TemporaryFile
 
 from tests.support.receiver import wait_until
@@ -35,5 +36,6 @@ def serving(command, ports, **variables):
             print(log.read()[-4000:])
             raise
         finally:
-            server.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)  # MLflow's workers are in its group.
             server.wait()
