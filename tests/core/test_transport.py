@@ -1,6 +1,7 @@
 """Why a request failed can be told, and a connection never touches the job's own files."""
 
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from otelbridge.config import Resolver
 from otelbridge.deliver.diagnosis import try_endpoint
 from otelbridge.utils import find_free_port
 from tests.support import jobs
-from tests.support.receiver import Reply, wait_until
+from tests.support.receiver import Receiver, Reply, wait_until
 from tests.support.tls import tls_front
 
 
@@ -121,3 +122,14 @@ def test_descriptors_that_are_closed_during_a_request_stay_the_jobs(http_receive
     """
     jobs.run(source, http_receiver)
     assert {path.read_bytes() for path in Path().glob("mine*")} == {b"ok"}
+
+
+def test_run_keeps_grpc_out_of_the_job():
+    job = jobs.script("""
+        bridge = configure()
+        Timeline(0).event("a")
+        print(bridge.flush(20), "grpc" in sys.modules)
+    """)
+    with Receiver("grpc") as receiver:
+        done = jobs.cli("run", "--", sys.executable, job, receiver=receiver)
+    assert (done.stdout.split()[:2], len(receiver.spans)) == (["True", "False"], 1)
