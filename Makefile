@@ -6,6 +6,7 @@ BUILT_FROM := pyproject.toml setup.py $(wildcard otelbridge/native/*.[ch])
 
 # Where .ci/run puts the programs that some tests need. Without them, those tests skip.
 export PATH := $(PATH):$(CURDIR)/.backends/programs/bin:$(CURDIR)/.backends/zero-code/bin
+export PATH := $(PATH):$(CURDIR)/.backends/mlflow/bin
 
 # The tests start hundreds of processes, and each would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE

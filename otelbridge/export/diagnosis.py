@@ -14,6 +14,7 @@ from otelbridge.export.transport import Failure
 _TIMEOUT_S = 2.0
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _SETTINGS_FRAME = 4
+_NO_DATA = b"\n\x00"  # This is one empty resource, as MLflow refuses a request that has none.
 _ADVICE = {
     "path": "nothing takes OTLP at this path; give the base URL, and /v1/traces is added",
     "page": "this is a web page, perhaps Jaeger's UI; OTLP is usually on port 4318",
@@ -22,6 +23,7 @@ _ADVICE = {
     " mutual TLS set OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY",
     "silent": "it accepts connections but does not answer",
     "busy": "it is busy; a job would keep its spans and try again",
+    "throttled": "it asks for fewer requests; a job would keep its spans and try again",
 }
 
 
@@ -29,7 +31,7 @@ def try_endpoint(destination: Destination) -> Failure | None:
     """Sends a request that holds no data."""
     connection = transport.connect(destination)
     try:
-        connection.send(b"")
+        connection.send(_NO_DATA)
     except Failure as failure:
         return failure
     finally:

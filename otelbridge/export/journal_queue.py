@@ -96,7 +96,8 @@ class JournalQueue(Queue):
             for journal in self._journals
             if journal.stream == "spans"
             for number in reversed(journal.segments)
-            if (cursor := max(self.checkpoint.cursor(journal.name), Cursor(number))).segment == number
+            if (cursor := max(self.checkpoint.cursor(journal.name), Cursor(number))).segment
+            == number
         ]
         for index in range(attempt, attempt + len(starts)):
             if found := sorted(self._last_spans(*starts[index % len(starts)]), key=_length):
@@ -112,7 +113,12 @@ class JournalQueue(Queue):
                 begin = chunk.data.rfind(b"\n", 0, max(end - 1, 0)) + 1
                 line, offset = chunk.data[begin:end], chunk.end.offset - len(chunk.data) + end
                 cursor, end = Cursor(start.segment, offset), begin
-                if line and not codec.is_begin(line) and cursor not in dealt_with and line != suspect:
+                if (
+                    line
+                    and not codec.is_begin(line)
+                    and cursor not in dealt_with
+                    and line != suspect
+                ):
                     yield chunk._replace(data=line, end=cursor)
 
     def _commit(self, batch: Batch, receipt: Receipt, lost: int, *, is_witness: bool) -> None:

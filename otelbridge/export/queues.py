@@ -5,15 +5,12 @@ from __future__ import annotations
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any
 
-from otelbridge.export.batch import BYTES_PER_ITEM, Batch
-from otelbridge.export.exporter import EncodingError, Endpoint, Exporter, encoding
-from otelbridge.export.transport import Receipt, Refused, RetryableError, TooLarge, Unsupported
+from otelbridge.export.batch import Batch
+from otelbridge.export.exporter import EncodingError, Endpoint, Exporter
+from otelbridge.export.transport import Receipt, Refused, RetryableError, TooLarge
 
 # A failure with one of these causes may be the fault of the data, and not an outage.
 SUSPICIOUS_CAUSES = ("busy", "silent")

@@ -15,11 +15,11 @@ from pathlib import Path
 
 from msgspec import json
 
-from otelbridge.runtime.run import VARIABLE, Run
 from otelbridge.interrupts import reraise_if_from_signal
 from otelbridge.journal.locks import open_private
 from otelbridge.journal.spool import SUCCESSOR, Spool
 from otelbridge.notices import log, warn_once
+from otelbridge.runtime.run import VARIABLE, Run
 
 _HANDOVER = "OTELBRIDGE_STANDBY"
 _LINGER_S = 0.5

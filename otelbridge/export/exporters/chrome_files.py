@@ -6,26 +6,22 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from msgspec import structs
 
 from otelbridge.export.checkpoint import Checkpoint, ChromeFile
 from otelbridge.export.exporter import Source, encoding
 from otelbridge.formats.chrome.runs import PlainLines
-from otelbridge.formats.chrome.stream import ChromeStream, cut_back
+from otelbridge.formats.chrome.stream import ChromeStream, cut_back, file_bytes_for
 from otelbridge.journal import gil
 from otelbridge.model import Sample, Span
-
-_LARGEST = 64 << 20  # Perfetto opens this much JSON in a few seconds.
-_FILES = 8
 
 
 class ChromeFiles:
     """The checkpoint lists the files with their sizes, so it commits them along with the cursor."""
 
     def __init__(self, source: Source, prefix: str, budget: int, saved: Checkpoint) -> None:
-        self.file_bytes = min(_LARGEST, budget // _FILES)
+        self.file_bytes = file_bytes_for(budget)
         self._source = source
         self._directory = source.spool.trace_dir
         self._budget = budget
@@ -39,7 +35,9 @@ class ChromeFiles:
         if saved.damaged or not source.spool.is_local:
             spans = {file.name: file.spans for file in saved.files}
             found = sorted(self._directory.glob(self.pattern.name))
-            saved.files = [ChromeFile(p.name, p.stat().st_size, spans.get(p.name, 0)) for p in found]
+            saved.files = [
+                ChromeFile(p.name, p.stat().st_size, spans.get(p.name, 0)) for p in found
+            ]
             saved.damaged = False
         self.files = saved.files  # This list is replaced, and never edited.
         if not source.is_new:

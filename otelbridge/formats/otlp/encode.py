@@ -15,8 +15,8 @@ from otelbridge.formats.values import text
 from otelbridge.model import (
     KINDS,
     NOTHING_DROPPED,
-    STATUS_CODES,
     OWN_SCOPE,
+    STATUS_CODES,
     UNSET,
     Attributes,
     Event,
