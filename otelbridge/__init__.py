@@ -22,6 +22,7 @@ from otelbridge.recorders.timeline import Timeline
 from otelbridge.recorders.timers import TimerCollection, TimerStat
 from otelbridge.runtime import configure
 from otelbridge.runtime import join_inherited_run as _join_inherited_run
+from otelbridge.runtime.imports import after_import as _after_import
 
 if TYPE_CHECKING:
     from otelbridge import testing, utils
@@ -93,4 +94,5 @@ def _trace_ray_tasks(timeline: Timeline) -> None:
 
 
 Timeline._trace_ray_tasks = _trace_ray_tasks
+_after_import("torch._dynamo", lambda: _import_module("otelbridge.integrations._compile"))
 _join_inherited_run()

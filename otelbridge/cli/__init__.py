@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sys
 from contextlib import suppress
+from typing import Annotated
 
 import typer
 
+from otelbridge import native
 from otelbridge.cli.convert import convert
 from otelbridge.cli.demo import demo
 from otelbridge.cli.doctor import doctor
@@ -14,6 +16,7 @@ from otelbridge.cli.report import report
 from otelbridge.cli.run import run
 from otelbridge.cli.send import send
 from otelbridge.cli.view import view
+from otelbridge.model import VERSION
 
 app = typer.Typer(
     help="Get timings from ML jobs and profilers into Jaeger and Perfetto.",
@@ -21,6 +24,22 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # its tracebacks can print variables, secrets among them
 )
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"otelbridge {VERSION}, core: {native.core_in_use}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, help="Show the version and the core."),
+    ] = False,
+) -> None:
+    pass
 
 
 app.command()(demo)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import typer
 
+from otelbridge import native
 from otelbridge.cli.messages import fail
 from otelbridge.cli.options import Endpoint, Protocol, TraceDir
 from otelbridge.config import Destination, Resolver, Settings
@@ -34,6 +35,7 @@ def doctor(
     for name, value, source in rows:
         flag = source if source.isupper() or source == "default" else "command line"
         print(f"{name:<18}  {value:<{width}}  {flag}")
+    print(f"{'core':<18}  {native.core_in_use}")
     print()
     failed = False
     for verdict, finding in (*_endpoint_findings(settings), *_directory_findings(settings)):

@@ -11,7 +11,12 @@ from typing import Any, TypeVar, cast
 from otelbridge.core.context import attach, current_context
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Manager = Callable[[dict[str, Any]], AbstractContextManager[Any]]  # given a call's keywords
+Manager = Callable[[dict[str, Any]], AbstractContextManager[Any]]  # It is given a call's keywords.
+
+
+def manager_for_call(manager: Manager, keywords: dict[str, Any]) -> AbstractContextManager[Any]:
+    """This is a function of its own so that `torch.compile` can be given another in its place."""
+    return manager(keywords)
 
 
 def decorate(function: Function, manager: Manager, kind_of: Any = None) -> Function:
@@ -22,7 +27,7 @@ def decorate(function: Function, manager: Manager, kind_of: Any = None) -> Funct
             return await function(*args, **kwargs)
 
     def calling(*args: Any, **kwargs: Any) -> Any:
-        with manager(kwargs):
+        with manager_for_call(manager, kwargs):
             return function(*args, **kwargs)
 
     def generating(*args: Any, **kwargs: Any) -> Any:

@@ -46,7 +46,7 @@ class Endpoint:
     def __init__(self, destination: Destination, *, postpones_refusals: bool = False) -> None:
         self.address = destination.address
         self.accepted = 0  # It has taken this many requests.
-        self.answer_s = 0.0  # The last of them took this long.
+        self.accepted_at = self.answer_s = 0.0  # The last of them came then, and took this long.
         self.waiting_since: float | None = None
         self._signal = destination.signal
         self._postpones_refusals = postpones_refusals
@@ -65,7 +65,8 @@ class Endpoint:
             raise
         finally:
             self.waiting_since = None
-        self.accepted, self.answer_s = self.accepted + 1, time.monotonic() - began
+        self.accepted, self.accepted_at = self.accepted + 1, time.monotonic()
+        self.answer_s = self.accepted_at - began
         return receipt
 
     def close(self) -> None:
@@ -83,7 +84,9 @@ class Source(Protocol):
     is_own: bool  # False if a dead run left it.
     is_new: bool  # True if nobody has exported from it before.
     is_closing: bool
-    trouble: Callable[[str], str | None]  # This says why the named exporter is failing, if it is.
+
+    def trouble(self, exporter: str) -> str | None:
+        """Why that exporter's endpoint is not taking what it should."""
 
     def journals(self) -> list[Listing]: ...
     def checkpoint(self, exporter: str) -> Checkpoint: ...

@@ -36,7 +36,12 @@ class JournalQueue(Queue):
 
     def drain(self, *, forced: bool = False) -> None:
         self.catch_up()
-        self.exporter.flush(forced=forced, commit=self._save_progress)
+        try:
+            self.exporter.flush(forced=forced, commit=self._save_progress)
+        except RetryableError:
+            self._failures += 1
+            raise
+        self._failures = 0
 
     def catch_up(self) -> None:
         """Exports what the journals hold now. Any thread may call this."""
@@ -92,12 +97,11 @@ class JournalQueue(Queue):
     def _witness(self, attempt: int) -> Batch | None:
         """The shortest of the latest spans are the likeliest to be good."""
         starts = [
-            (journal._replace(segments=[n for n in journal.segments if n <= number]), cursor)
+            (journal._replace(segments=[number]), max(cursor, Cursor(number)))
             for journal in self._journals
-            if journal.stream == "spans"
+            if journal.stream == "spans" and (cursor := self.checkpoint.cursor(journal.name))
             for number in reversed(journal.segments)
-            if (cursor := max(self.checkpoint.cursor(journal.name), Cursor(number))).segment
-            == number
+            if number >= cursor.segment
         ]
         for index in range(attempt, attempt + len(starts)):
             if found := sorted(self._last_spans(*starts[index % len(starts)]), key=_length):
@@ -113,12 +117,8 @@ class JournalQueue(Queue):
                 begin = chunk.data.rfind(b"\n", 0, max(end - 1, 0)) + 1
                 line, offset = chunk.data[begin:end], chunk.end.offset - len(chunk.data) + end
                 cursor, end = Cursor(start.segment, offset), begin
-                if (
-                    line
-                    and not codec.is_begin(line)
-                    and cursor not in dealt_with
-                    and line != suspect
-                ):
+                is_span = line and not codec.is_begin(line)
+                if is_span and line != suspect and cursor not in dealt_with:
                     yield chunk._replace(data=line, end=cursor)
 
     def _commit(self, batch: Batch, receipt: Receipt, lost: int, *, is_witness: bool) -> None:
@@ -149,11 +149,8 @@ class JournalQueue(Queue):
 
     def _save_progress(self) -> None:
         with self._draining:
-            before = self.checkpoint
-            self._save(structs.replace(before))
-        # An exporter that saves the same again is only preparing a retry.
-        if self.checkpoint != before or not self.exporter.streams:
-            self.note_progress()
+            self._save(structs.replace(self.checkpoint))
+        self.note_progress()
 
     def _save(self, draft: Checkpoint) -> None:
         with self._draining, self._committing:

@@ -22,6 +22,10 @@ class ListQueue(Queue):
     def fill(self, items: Iterable[Any]) -> None:
         self._items, self.taken, self.refused = deque(items), 0, 0
 
+    @property
+    def is_half_done(self) -> bool:
+        return bool(self._items and self.taken)
+
     def _batches(self, limit_bytes: int) -> Iterator[Batch]:
         while self._items:
             yield Batch(items=list(islice(self._items, max(1, limit_bytes // BYTES_PER_ITEM))))
@@ -50,9 +54,10 @@ class ListExporter(Exporter):
         endpoint: Endpoint,
         encode: Callable[[Any], bytes],
         on_refused: Callable[[str], None],
-        on_taken: Callable[[Any], None] = lambda items: None,
+        on_taken: Callable[[Any], object],
     ) -> None:
         self.endpoint: Endpoint = endpoint
+        self.batch_bytes = 2000 * BYTES_PER_ITEM
         self.unsupported: Unsupported | None = None
         self._encode, self._on_refused, self._on_taken = encode, on_refused, on_taken
 

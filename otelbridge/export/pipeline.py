@@ -41,7 +41,7 @@ class Pipeline:
     lock: Lock | Lease
     options: Options
     endpoints: Mapping[str, Endpoint]
-    trouble: Callable[[str], str | None]
+    trouble_of: Callable[[str], str | None]
     is_own: bool = False
     is_new: bool = False
     is_closing: bool = False
@@ -49,6 +49,7 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         self.surveyed_at = 0.0
+        self.is_complete = False  # True if it was finished with nothing left to deliver.
         self._retired = Checkpoint.load(self.spool, RETIRED)
         self._dead: set[str] = set()
         self._final: frozenset[str] = frozenset()
@@ -77,6 +78,9 @@ class Pipeline:
 
     def checkpoint(self, exporter: str) -> Checkpoint:
         return self.queues[exporter].checkpoint
+
+    def trouble(self, exporter: str) -> str | None:
+        return self.trouble_of(exporter)
 
     def announce_outage(self, facts: str) -> None:
         send = f"otelbridge send {shlex.quote(str(self.spool.trace_dir))} --pending"
@@ -163,8 +167,6 @@ class Pipeline:
         has_writers = any(journal.name not in self._dead for journal in self.spool.journals())
         self._say_what_is_left(stats, has_writers)
         return has_writers
-
-    is_complete = False  # True if it was finished with nothing left to deliver.
 
     @property
     def _primary(self) -> Checkpoint:

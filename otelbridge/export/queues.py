@@ -141,7 +141,7 @@ class Queue(ABC):
         elif self._is_bisecting:
             self._halve(batch)
             return False
-        elif self._failures > 1:  # A failing server is spared large requests, too.
+        elif self._failures > 2:  # A failing server is spared large requests, too.
             self._limit, self._failed_bytes = 1, batch.size_bytes
         raise error
 

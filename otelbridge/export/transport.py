@@ -16,9 +16,7 @@ class Receipt(NamedTuple):
 
     rejected: int = 0
     message: str = ""
-    dropped: int = (
-        0  # The exporter itself has lost this many spans, of this batch or an earlier one.
-    )
+    dropped: int = 0  # The exporter itself has lost this many spans, now or from earlier batches.
 
 
 class Failure(Exception):

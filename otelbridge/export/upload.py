@@ -31,10 +31,12 @@ def upload(items: Iterable[Span | Sample], settings: Settings, tally: Tally) -> 
         taken = sender.send(spans)
         tally.delivered += taken
         tally.undelivered += len(spans) - taken
-        tally.trace_ids.update(dict.fromkeys(span.trace_id for span in spans if taken))
         spans.clear()
 
-    with closing(_Sender(settings.traces, encode_spans)) as sender:
+    def note_traces(taken: Sequence[Span]) -> None:
+        tally.trace_ids.update(dict.fromkeys(span.trace_id for span in taken))
+
+    with closing(_Sender(settings.traces, encode_spans, note_traces)) as sender:
         try:
             for item in items:
                 if isinstance(item, Sample):
@@ -58,8 +60,13 @@ def upload(items: Iterable[Span | Sample], settings: Settings, tally: Tally) -> 
 class _Sender:
     """Hands lists to an export worker, and waits for each."""
 
-    def __init__(self, destination: Destination, encode: Callable[[Any], bytes]) -> None:
-        self.exporter = ListExporter(Endpoint(destination), encode, self._note_refusal)
+    def __init__(
+        self,
+        destination: Destination,
+        encode: Callable[[Any], bytes],
+        on_taken: Callable[[Any], object] = len,
+    ) -> None:
+        self.exporter = ListExporter(Endpoint(destination), encode, self._note_refusal, on_taken)
         self.has_given_up = False
         self._destination = destination
         self._queue = ListQueue(self.exporter)

@@ -58,7 +58,8 @@ class Worker:
 
     @property
     def progressed_at(self) -> float:
-        return max((queue.progressed_at for queue in self._queues()), default=0.0)
+        accepted_at = self._endpoint.accepted_at if self._endpoint else 0.0
+        return max([accepted_at, *(queue.progressed_at for queue in self._queues())])
 
     def trouble(self) -> str | None:
         """Why the endpoint is not taking what it should. One failure may be a stale socket."""

@@ -68,5 +68,5 @@ def staging_directories(trace_dir: Path, *, create: bool) -> list[Path]:
     """The local directories that hold the journals of a trace directory that is not local."""
     name = f"for-{zlib.crc32(os.fsencode(os.path.realpath(trace_dir))):08x}"
     found = [each for each in private_directories(create=create) if is_local(each)]
-    # If no directory passes for local, as in some sandboxes, the temporary one is the best there is.
+    # In some sandboxes no directory passes for local, and the temporary one has to do.
     return [each / name for each in dict.fromkeys(found or private_directories(create=create))]

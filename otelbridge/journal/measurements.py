@@ -71,7 +71,7 @@ def group_measurements(data: bytes) -> tuple[list[tuple[str, Group]], int]:
     groups: list[tuple[str, Group]] = []
     if native.accelerator:
         timings, data = native.accelerator.group_timings(data)
-        groups += ((name, Group(*timing, [])) for name, timing in timings.items())
+        groups += ((name, Group._make((*timing, []))) for name, timing in timings.items())
     measurements, damaged = decode_measurements(data)
     by_series: defaultdict[str, list[Measurement]] = defaultdict(list)
     for measurement in measurements:

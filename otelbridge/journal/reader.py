@@ -76,7 +76,7 @@ def _read(journal: Listing, cursor: Cursor, size: int, is_complete: bool) -> tup
 @lru_cache(maxsize=1024)  # Exporters recognise a resource by its identity.
 def _resource(header_line: bytes) -> Attributes | None:
     header = parse_header(header_line)
-    return header and header.resource
+    return header.resource if header else None
 
 
 def pieces(data: bytes, scale: int = 1) -> Iterator[bytes]:

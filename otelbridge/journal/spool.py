@@ -27,7 +27,7 @@ _ABANDONED_S = 30  # A new journal is locked at once, unless its process is kill
 
 
 class Rules(Struct, frozen=True):
-    """Digests of what decides where spans go, beside the address. Each is empty if there is none."""
+    """Digests of what decides where spans go, beside the address. Each may be empty."""
 
     credentials: str = ""
     filters: str = ""
@@ -233,7 +233,7 @@ class Spool:
         return True
 
     def remove_if_empty(self) -> None:
-        """A process that is killed while it makes or removes a spool leaves one with no manifest."""
+        """A process that is killed as it makes or removes a spool leaves it with no manifest."""
         lock = self.acquire() if self.is_local and not self.journals() else None
         if lock and ((self.path / MANIFEST).exists() or not self.remove(lock)):
             lock.release()

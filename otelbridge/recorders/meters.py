@@ -43,6 +43,10 @@ class AverageMeter:
             self.sum += value * n
             self.count += n
             self.avg = self.sum / self.count if self.count else 0.0
+        if self._name is not None:
+            self._export(value)
+
+    def _export(self, value: float) -> None:
         if self._name is not None and SAMPLES.live:
             samples.sample(series(LAST, self._name, self._collection), value)
             samples.sample(series(MEAN, self._name, self._collection), self.avg)

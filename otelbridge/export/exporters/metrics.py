@@ -165,6 +165,8 @@ class MetricExporter(Exporter):
                 commit()
 
     def _send(self, queue: ListQueue, commit: Callable[[], None]) -> None:
+        if queue.is_half_done:  # Starting over each time might never reach the last series.
+            queue.drain()
         with self._adding:
             self._sending, changes = self.snapshot(), self._changes
         # A later deliverer must not start from totals that are behind what has been sent.

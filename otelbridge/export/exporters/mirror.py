@@ -73,11 +73,10 @@ class MirrorExporter(Exporter):
         for journal in journals.values():
             self._copy_journal(journal, note_progress)
         for path in original.path.iterdir():
-            with suppress(FileNotFoundError):
-                if path not in (original.files, original.lock_path) and not path.suffix:
-                    if self._saved_ns.get(path.name) != (saved_ns := path.stat().st_mtime_ns):
-                        copy.save(path.name, path.read_bytes())
-                        self._saved_ns[path.name] = saved_ns
+            is_note = not path.suffix and path not in (original.files, original.lock_path)
+            if is_note and self._saved_ns.get(path.name) != (saved_ns := path.stat().st_mtime_ns):
+                copy.save(path.name, path.read_bytes())
+                self._saved_ns[path.name] = saved_ns
         for stale in copy.journals():
             if stale.name not in journals:
                 copy.remove_journal(stale)
@@ -112,9 +111,9 @@ class MirrorExporter(Exporter):
         number, offset = chunk.end.segment, chunk.end.offset - len(chunk.data)
         with open(open_private(self._copy.segment_path(journal.name, number)), "r+b") as file:
             if not file.seek(0, os.SEEK_END) or file.tell() < offset:
-                with suppress(FileNotFoundError):
-                    with open(journal.spool.segment_path(journal.name, number), "rb") as original:
-                        file.seek(0)
-                        file.write(original.read(offset) or original.readline())
+                path = journal.spool.segment_path(journal.name, number)
+                with suppress(FileNotFoundError), open(path, "rb") as original:
+                    file.seek(0)
+                    file.write(original.read(offset) or original.readline())
             file.seek(offset)
             file.write(chunk.data)
