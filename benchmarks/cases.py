@@ -6,8 +6,10 @@ recorded. For each count that comes on stdin, both are run and timed.
 
 import json
 import os
+import statistics
 import sys
 import time
+from pathlib import Path
 
 CASES = {}
 MERGES = 20_000  # the most that `card_merge` is prepared for
@@ -93,6 +95,21 @@ def pair():
 
 
 @case
+def pair_python():
+    return _bridged(_pairs, OTELBRIDGE_PURE_PYTHON="1")
+
+
+@case
+def block_python():
+    return _bridged(_blocks, OTELBRIDGE_PURE_PYTHON="1")
+
+
+@case
+def timer_python():
+    return _bridged(_timings, OTELBRIDGE_PURE_PYTHON="1")
+
+
+@case
 def pair_unsampled():
     return _bridged(_pairs, OTEL_TRACES_SAMPLER="always_off")
 
@@ -169,6 +186,98 @@ def viztracer():
         return saved == logged.pop()
 
     yield loop, save
+
+
+@case
+def viztracer_automatic():
+    """Each call of an empty function is one span, and the call itself is counted too."""
+    from viztracer import VizTracer
+
+    tracer, made = VizTracer(tracer_entries=10**6, verbose=0), []
+
+    def forward():
+        pass
+
+    def loop(count):
+        made.append(count)
+        tracer.start()
+        for _ in range(count):
+            forward()
+        tracer.stop()
+
+    def save():
+        tracer.save("viztracer.json")
+        saved = sum("forward" in event["name"] for event in tracer.data["traceEvents"])
+        tracer.clear()
+        return saved == made.pop()
+
+    yield loop, save
+
+
+@case
+def record_function():
+    """Starting the profiler is in neither figure. Stopping it and saving its trace is delivery."""
+    from torch._C._profiler import _RecordFunctionFast
+    from torch.profiler import ProfilerActivity, profile
+
+    made, profilers = [], []
+
+    def start():
+        profilers.append(profile(activities=[ProfilerActivity.CPU]))
+        profilers[-1].start()
+
+    def loop(count):
+        made.append(count)
+        for _ in range(count):
+            with _RecordFunctionFast("forward"):
+                pass
+
+    def save():
+        profilers[-1].stop()
+        profilers.pop().export_chrome_trace("torch.json")
+        return Path("torch.json").read_bytes().count(b'"forward"') == made.pop()
+
+    yield loop, save, start
+
+
+def _between_products(make_block):
+    """The loop returns the seconds that it spent in the blocks, less those of reading the clock."""
+    os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+    import numpy
+
+    matrix, clock = numpy.ones((256, 256), "float32"), time.perf_counter
+
+    def loop(count):
+        spent = []
+        for number in range(count):
+            matrix @ matrix
+            before, began = clock(), clock()
+            with make_block(number):
+                pass
+            spent.append(clock() - began - (began - before))
+        return statistics.median(spent) * count
+
+    return loop
+
+
+@case
+def block_cold():
+    def make_loop(_, timeline):
+        return _between_products(lambda n: timeline.span("forward", layer="conv", batch=n))
+
+    return _bridged(make_loop)
+
+
+@case
+def stock_block_cold():
+    from opentelemetry.sdk.trace import TracerProvider
+
+    span = TracerProvider().get_tracer("benchmark").start_as_current_span
+    with span("parent"):
+        loop = _between_products(
+            lambda n: span("forward", attributes={"layer": "conv", "batch": n})
+        )
+        yield loop, lambda: True
 
 
 @case
@@ -250,13 +359,15 @@ def card_merge():
 
 def main(name):
     steps = CASES[name]()
-    loop, deliver = next(steps)
+    loop, deliver, *preparations = next(steps)
     for count in map(int, sys.stdin):
+        for prepare in preparations:
+            prepare()
         thread, process = time.thread_time(), time.process_time()
-        loop(count)
-        thread = time.thread_time() - thread
+        timed_itself = loop(count)
+        thread = timed_itself or time.thread_time() - thread
         assert deliver()
-        process = time.process_time() - process
+        process = timed_itself or time.process_time() - process
         print(json.dumps([thread / count * 1e6, process / count * 1e6]), flush=True)
     next(steps, None)
 

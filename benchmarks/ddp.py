@@ -1,6 +1,6 @@
 """What tracing costs a two-rank DDP loop, in CPU time: untraced, otelbridge and the stock SDK.
 
-Steps take about 10 ms and hold 20 spans and 5 timers. Target: under 1%, delivery included.
+Steps take about 10 ms and hold 20 spans and 5 timers.
 
 Separate runs differ by more than that, so the cost is measured in two parts, in one run:
 - Recording. The variants take turns, step by step, in shuffled order. The cost is the training
@@ -27,7 +27,6 @@ import numpy as np
 ROOT = Path(__file__).parents[1]
 RANKS, LAYERS, WIDTH, WARM_UP = 2, 14, 96, 20
 SPANS, TIMERS = 6 + LAYERS, 5
-TARGET = 0.01
 
 
 class Floor:
@@ -230,7 +229,6 @@ def report(options, ranks, receiver):
             f" {spans[name]:,} of {expected[0]:,} spans"
             f" and {samples[name]:,} of {expected[1]:,} samples arrived"
         )
-    print(f"Target, under {TARGET:.0%}:", "met" if overheads["otelbridge"] < TARGET else "MISSED")
     if not complete["otelbridge"]:
         sys.exit("otelbridge did not deliver exactly what was recorded")
 

@@ -4,12 +4,14 @@ import json
 import pickle
 import sys
 from contextlib import ExitStack
+from importlib.util import find_spec
 from statistics import median, quantiles
 
 import otelbridge
 from benchmarks.cases import marked_card
 from benchmarks.endpoint import arrived, endpoint
 from benchmarks.harness import machine, python, started, table
+from otelbridge import native
 
 ROUNDS = 25
 # Each case: how often it runs its operation in a round, and what must arrive for each time.
@@ -23,6 +25,13 @@ PLAN = {
     "prometheus": (100_000, None),
     "timer": (150_000, "samples"),
     "stock_timer": (20_000, "samples"),
+    "block_cold": (300, "spans"),
+    "stock_block_cold": (300, None),
+    "record_function": (30_000, None),
+    "viztracer_automatic": (30_000, None),
+    "pair_python": (30_000, "spans"),
+    "block_python": (20_000, "spans"),
+    "timer_python": (100_000, "samples"),
     "pair_unsampled": (80_000, None),
     "pair_disabled": (80_000, None),
     "card_record": (10_000, "spans"),
@@ -34,6 +43,12 @@ COMPARISONS = [
     ("`start` + `end`", "pair", "SDK `start_as_current_span`", "stock_span"),
     ("`with span()`, 2 attributes", "block", "SDK, 2 attributes", "stock_block"),
     ("`with timer`", "timer", "SDK `Histogram.record`", "stock_timer"),
+    ("`with span()` between matrix products", "block_cold", "SDK, no exporter", "stock_block_cold"),
+    ("`start` + `end`, Python core", "pair_python", "SDK", "stock_span"),
+    ("`with span()`, Python core", "block_python", "SDK", "stock_block"),
+    ("`with timer`, Python core", "timer_python", "SDK", "stock_timer"),
+    ("`start` + `end`", "pair", "torch `_RecordFunctionFast`", "record_function"),
+    ("`start` + `end`", "pair", "VizTracer, automatic", "viztracer_automatic"),
     ("`start` + `end`", "pair", "VizTracer `log_event`", "viztracer"),
     ("`with timer`", "timer", "prometheus_client `Histogram.time()`", "prometheus"),
     ("SDK span through `configure()`", "sdk_through_us", "`BatchSpanProcessor`", "stock_span"),
@@ -75,7 +90,9 @@ def import_ms(*modules):
 
 
 def main(names):
-    rounds = measure(names or PLAN)
+    has_torch = find_spec("torch") is not None
+    rounds = measure(names or [name for name in PLAN if has_torch or name != "record_function"])
+    print(f"Core: {native.core_in_use}.", end=" ")
     print(f"{machine()}. Microseconds of CPU time: calling thread / in all. Everything arrived.\n")
 
     def costs(name):

@@ -9,7 +9,7 @@ import sys
 import time
 
 from benchmarks.endpoint import arrived, endpoint
-from benchmarks.harness import machine, python, table
+from benchmarks.harness import ROOT, machine, python, table
 
 TURNS = 10_000
 ROOM = 8 << 30  # eight workers that do nothing but record outrun one deliverer
@@ -40,17 +40,32 @@ def burst(count, timeout_s):
     return thread / count * 1e6, process / count * 1e6, peak, bridge.stats().dropped
 
 
-def workers(count):
+def _record_steps(count):
+    import otelbridge
+
+    timeline = otelbridge.Timeline("main")
+    for step in range(count // 20):
+        with timeline.span("step", step=step):
+            for layer in range(19):
+                with timeline.span("layer", kind="conv", index=layer):
+                    pass
+
+
+def workers(count, has_steps=0):
     import otelbridge
 
     bridge, context = otelbridge.configure(max_disk_bytes=ROOM), multiprocessing.get_context("fork")
-    children = [context.Process(target=_record, args=(count,)) for _ in range(8)]
+    children = [
+        context.Process(target=_record_steps if has_steps else _record, args=(count,))
+        for _ in range(8)
+    ]
     wall, process = time.perf_counter(), time.process_time()
     for child in children:
         child.start()
     for child in children:
         child.join()
     assert bridge.flush(300)
+    assert bridge.stats().delivered == 8 * count
     return 8 * count / (time.perf_counter() - wall), 8 * count / (time.process_time() - process)
 
 
@@ -83,9 +98,10 @@ def idle():
     return (time.process_time() - began) / 10 * 100
 
 
-def call(function, *arguments, url):
+def call(function, *arguments, url, **variables):
+    # By path, so that PYTHONPATH can name another release of the package.
     return json.loads(
-        python("-m", "benchmarks.scaling", "--call", function.__name__, *arguments, url=url)[-1]
+        python(__file__, "--call", function.__name__, *arguments, url=url, **variables)[-1]
     )
 
 
@@ -103,10 +119,22 @@ def show_bursts(url):
 
 
 def show_workers(url):
-    sustained, per_cpu_second = call(workers, 400_000, url=url)
-    assert arrived(url)["spans"] == 3_200_000
-    print(f"8 workers: {sustained:,.0f} spans/s from start to last acknowledgement;", end=" ")
-    print(f"{per_cpu_second:,.0f} for each second of the deliverer's CPU time.\n")
+    """Beside the release in the directory that BASELINE names, if it is set."""
+    releases = {"this": {}}
+    if baseline := os.environ.get("BASELINE"):
+        releases["baseline"] = {"PYTHONPATH": f"{baseline}{os.pathsep}{ROOT}"}
+    rows = []
+    for label, to, count in (("OTLP", url, 200_000), ("Chrome trace", None, 50_000)):
+        for has_steps, shape in enumerate(("flat", "steps with attributes")):
+            rates = {name: [] for name in releases}
+            for _ in range(3):
+                for name, variables in releases.items():
+                    rates[name].append(call(workers, count, has_steps, url=to, **variables)[1])
+                    assert arrived(url)["spans"] == (8 * count if to else 0)
+            medians = [statistics.median(each) for each in rates.values()]
+            ratio = [f"{medians[0] / each:.1f}" for each in medians[1:]]
+            rows.append([f"{label}, {shape}", *(f"{each:,.0f}" for each in medians), *ratio])
+    table(["Spans for each second of CPU time", *releases, *["Ratio"] * bool(baseline)], rows)
 
 
 def show_pauses(url):
