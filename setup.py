@@ -8,7 +8,7 @@ accelerator = Extension(
     "otelbridge.native._accelerator",
     sources=sorted(glob("otelbridge/native/*.c")),
     depends=sorted(glob("otelbridge/native/*.h")),
-    extra_compile_args=["-std=gnu11", "-O2", "-fvisibility=hidden"],
+    extra_compile_args=["-std=gnu11", "-O2", "-fvisibility=hidden", "-fno-plt"],
     optional=True,
 )
 

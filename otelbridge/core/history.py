@@ -95,7 +95,7 @@ class History(Recent):
                     (self.exported if is_exported else self.unexported).append((line, resource))
 
     def _open_spans(self) -> list[OpenSpan]:
-        return [span for span in list(spans.open_spans.values()) if span.history is self]
+        return [span for span in list(spans.open_spans().values()) if span.history is self]
 
     def _open_entries(self) -> list[Entry]:
         shown = (span for span in self._open_spans() if span.span_id not in self._before_clear)

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Raw
 
+from otelbridge import native
 from otelbridge.core import limits
 from otelbridge.core.clock import ticks
 from otelbridge.core.ids import IdSet
@@ -51,8 +52,15 @@ class OpenSpan(Parent):
         self.is_open, self.below = False, None
 
 
-open_spans: dict[int, OpenSpan] = {}  # They are in the order in which they began.
+_registry: dict[int, OpenSpan] = {}
 _seen_in_copies = IdSet()
+
+
+def open_spans() -> dict[int, OpenSpan]:
+    """The registry of open spans by id, in the order in which they began."""
+    if native.accelerator:
+        native.accelerator.complete_registry()
+    return _registry
 
 
 def prepare(
@@ -78,17 +86,17 @@ def prepare(
 
 def begin(span: OpenSpan) -> None:
     """Writes the span's start, so that it is on record even if the process is killed."""
-    if len(open_spans) >= MAX_OPEN_SPANS:
+    if len(open_spans()) >= MAX_OPEN_SPANS:
         _end_leaked(f"{MAX_OPEN_SPANS:,} spans are open")
     span.is_open = True
-    open_spans[span.span_id] = span
+    _registry[span.span_id] = span
     if span.is_exported and SPANS.live:
         SPANS.append(span.line)
 
 
 def end(span: OpenSpan, stopped: int) -> bool:
     """False if it had ended already."""
-    if open_spans.pop(span.span_id, None) is None:
+    if open_spans().pop(span.span_id, None) is None:
         return False
     span.is_open = False
     write_ended(span, stopped)
@@ -117,22 +125,22 @@ def is_first_copy(span: Span) -> bool:
 
 def disown_open_spans() -> None:
     """They remain parents, but this process will not export them."""
-    for span in list(open_spans.values()):
+    for span in list(open_spans().values()):
         span.is_exported = False
 
 
 def _open_lines(limit_bytes: int) -> bytes:
     """Each segment repeats the spans that are open, so that older segments can be removed."""
     while True:
-        lines = b"".join([span.line for span in list(open_spans.values()) if span.is_exported])
-        if len(lines) <= limit_bytes or len(open_spans) < 100:
+        lines = b"".join([span.line for span in list(open_spans().values()) if span.is_exported])
+        if len(lines) <= limit_bytes or len(open_spans()) < 100:
             return lines
         _end_leaked("the open spans take too much of the disk cap")
 
 
 def _end_leaked(reason: str) -> None:
     """Ends the older half of the spans with the commonest names, which spares long real ones."""
-    spans, now = list(open_spans.values()), ticks()
+    spans, now = list(open_spans().values()), ticks()
     counts = Counter(span.name for span in spans)
     name, most = counts.most_common(1)[0]
     leaked = [span for span in spans if span.name == name]

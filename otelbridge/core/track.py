@@ -23,7 +23,8 @@ from otelbridge.formats.values import text
 from otelbridge.notices import warn_once
 
 get_ident = native.accelerator.thread_id if native.accelerator else threading.get_ident
-_Tops = dict[History, OpenSpan]
+_Tops = dict[object, OpenSpan]
+MAX_STACKS = 1000  # With this many in a thread, the empty ones of old timelines are cleared out.
 
 # This holds a thread's id and the top of each of its stacks. Another thread may be given a copy
 # of the context, as by `asyncio.to_thread`, but the stacks are not its own.
@@ -31,7 +32,7 @@ stacks: ContextVar[tuple[int, _Tops]] = ContextVar("span stacks", default=(0, {}
 
 
 class Track:
-    __slots__ = ("__dict__", "_history", "_not_open", "_shift", "_tid")
+    __slots__ = ("__dict__", "_history", "_key", "_not_open", "_shift", "_tid")
 
     unmatched_ends: int
 
@@ -39,31 +40,31 @@ class Track:
         self._tid: int | str = 0
         self._shift = ANCHOR_NS  # This turns ticks into the track's own epoch time.
         self._history = History(keep)
+        self._key = object()  # Stacks are kept under this, so that they do not keep the track alive.
         self._not_open: dict[str, int] = {}  # No span of this name began before these ticks.
 
     def start(self, name: str) -> None:
         """Opens a span that is a parent within this timeline only."""
-        name, history, context = text(name), self._history, current_context()
-        span = OpenSpan(name, history, context)
+        name, context = text(name), current_context()
+        span = OpenSpan(name, self._history, context)
         thread, tops = stacks.get()
         if thread != get_ident():
             stacks.set((get_ident(), tops := {}))
-        elif _in_task():  # Tasks that inherited these stacks must not see the change.
+        elif _in_task() or len(tops) >= MAX_STACKS:  # Other tasks must not see the change.
             tops = {key: top for key, top in tops.items() if topmost_open(top)}
             stacks.set((thread, tops))
-        span.below = below = topmost_open(tops.get(history))
+        span.below = below = topmost_open(tops.get(self._key))
         spans.prepare(span, innermost(context, below, name), self._tid, self._shift)
-        tops[history] = span
+        tops[self._key] = span
         spans.begin(span)
 
     def end(self, name: str) -> None:
         """Closes the latest open span of this name."""
-        stopped, name, history = ticks(), text(name), self._history
+        stopped, name = ticks(), text(name)
         thread, tops = stacks.get()
-        top = topmost_open(tops.get(history)) if thread == get_ident() else None
+        top = topmost_open(tops.get(self._key)) if thread == get_ident() else None
         if top is not None and top.name == name and spans.end(top, stopped):
-            if top.below is None and tops.get(history) is top:
-                del tops[history]
+            top.history = top.context = None  # It stays on its stack until the next `start`.
         elif not self._search_and_end(top, name, stopped):
             self.unmatched_ends += 1
             message = "Timeline.end(%r) had no start; `unmatched_ends` counts these"
@@ -81,7 +82,7 @@ class Track:
 
     def _parent(self, context: Any, name: str) -> Parent:
         thread, tops = stacks.get()
-        top = topmost_open(tops.get(self._history)) if tops and thread == get_ident() else None
+        top = topmost_open(tops.get(self._key)) if tops and thread == get_ident() else None
         return innermost(context, top, name)
 
     def _search_and_end(self, top: OpenSpan | None, name: str, stopped: int) -> bool:
@@ -92,6 +93,7 @@ class Track:
             if span.name == name and spans.end(span, stopped):
                 if above is not None:
                     above.below = span.below
+                span.history = None
                 return True
             above, span = span, topmost_open(span.below)
         later = _started_after(since)
@@ -101,6 +103,7 @@ class Track:
                 for above in later:
                     if above.below is span:
                         above.below = span.below
+                span.history = None
                 return True
         if len(self._not_open) >= 1000:
             self._not_open.clear()
@@ -112,13 +115,13 @@ def _started_after(since: int) -> list[OpenSpan]:
     """The open spans that began after `since`, latest first."""
     try:
         found = []
-        for span in reversed(open_spans.values()):
+        for span in reversed(open_spans().values()):
             if span.history is not None:  # The SDK's spans have another clock.
                 if span.started <= since:
                     break
                 found.append(span)
     except RuntimeError:  # Another thread has changed the registry.
-        found = [span for span in reversed(list(open_spans.values())) if span.history is not None]
+        found = [span for span in reversed(list(open_spans().values())) if span.history is not None]
     return found
 
 

@@ -20,7 +20,12 @@
 /* The value of a slot is borrowed, and is NULL if it was never set. */
 #define SLOT(object, offset) (*(PyObject **)((char *)(object) + (offset)))
 #define IS(type, object) ((object) && Py_IS_TYPE(object, &Py##type##_Type))
-#define IS_A(type, object) ((object) && PyObject_TypeCheck(object, (PyTypeObject *)(type)))
+#define IS_A(type, object) ((object) && is_instance(object, (PyTypeObject *)(type)))
+
+static inline bool is_instance(PyObject *object, PyTypeObject *type) {
+    PyTypeObject *own = Py_TYPE(object);
+    return own == type || own->tp_base == type || (object != Py_None && PyType_IsSubtype(own, type));
+}
 
 static inline void set_slot(PyObject *object, Py_ssize_t offset, PyObject *value) {
     Py_XSETREF(SLOT(object, offset), Py_NewRef(value));
@@ -61,12 +66,14 @@ int append_line(PyObject *stream, const char *line, size_t size);
 
 /* values.c */
 void bind_values(void);
+PyObject *append_to(PyObject *container, PyObject *item);
 bool is_scalar(PyObject *value);
 bool put_scalar(Buffer *buffer, PyObject *value);
 
 /* The module's contents. */
 extern PyTypeObject SegmentType, LinesType, PlacesType;
 int init_lines(void);
+PyObject *complete_registry(PyObject *module, PyObject *ignored);
 PyObject *count_ends(PyObject *module, PyObject *data);
 PyObject *group_timings(PyObject *module, PyObject *data);
 PyObject *otlp_spans(PyObject *module, PyObject *data);

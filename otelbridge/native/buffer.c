@@ -14,18 +14,6 @@ bool buffer_grow(Buffer *buffer, size_t more) {
     return true;
 }
 
-void put_unsigned(Buffer *buffer, uint64_t number) {
-    /* Ids and times have 19 digits, so taking two at a time halves a long chain of divisions. */
-    static const char PAIRS[] =
-        "00010203040506070809101112131415161718192021222324252627282930313233343536373839"
-        "40414243444546474849505152535455565758596061626364656667686970717273747576777879"
-        "8081828384858687888990919293949596979899";
-    char digits[20], *end = digits + sizeof digits, *first = end;
-    for (; number >= 10; number /= 100) memcpy(first -= 2, PAIRS + number % 100 * 2, 2);
-    if (number || first == end) *--first = (char)('0' + number);
-    put(buffer, first, (size_t)(end - first));
-}
-
 void put_signed(Buffer *buffer, int64_t number) {
     if (number < 0) put_byte(buffer, '-');
     put_unsigned(buffer, number < 0 ? -(uint64_t)number : (uint64_t)number);
@@ -36,14 +24,27 @@ void put_hex(Buffer *buffer, uint64_t number) {
     for (int i = 15; place && i >= 0; i--, number >>= 4) place[i] = HEX[number & 15];
 }
 
+static inline bool needs_escape(char byte) {
+    return (unsigned char)byte < ' ' || byte == '"' || byte == '\\';
+}
+
 /* This escapes exactly what msgspec does, so that both cores write the same bytes. */
 void put_json_string(Buffer *buffer, const char *utf8, size_t size) {
     static const char SHORT_FORMS[] = "uuuuuuuubtnufruuuuuuuuuuuuuuuuuu";
     size_t written = 0;
+    char *place = extend(buffer, size + 2);
+    if (!place) return;
+    for (*place++ = '"'; written < size && !needs_escape(utf8[written]); written++)
+        *place++ = utf8[written];
+    *place = '"';
+    if (written == size) return;
+
+    buffer->size -= size + 2;
+    written = 0;
     put_byte(buffer, '"');
     for (size_t i = 0; i < size; i++) {
         unsigned char byte = (unsigned char)utf8[i];
-        if (byte >= ' ' && byte != '"' && byte != '\\') continue;
+        if (!needs_escape(utf8[i])) continue;
         char form = byte < ' ' ? SHORT_FORMS[byte] : (char)byte;
         char escape[] = {'\\', form, '0', '0', HEX[byte >> 4], HEX[byte & 15]};
         put(buffer, utf8 + written, i - written);

@@ -2,6 +2,8 @@
 
 #pragma once
 
+#define _GNU_SOURCE 1
+#include <endian.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -47,7 +49,31 @@ static inline void put_byte(Buffer *buffer, int byte) {
 
 #define PUT_LITERAL(buffer, text) put(buffer, text, sizeof(text) - 1)
 
-void put_unsigned(Buffer *buffer, uint64_t number);
+/* The eight decimal digits of a number below 10**8, first digit in the lowest byte.
+ * Each step splits every part in two at once, which is three times as quick as dividing by ten. */
+static inline uint64_t eight_digits(uint64_t number) {
+    uint64_t fours = number / 10000 | number % 10000 << 32;
+    uint64_t high = fours * 10486 >> 20 & 0x7F0000007F;
+    uint64_t twos = high | (fours - high * 100) << 16;
+    high = twos * 103 >> 10 & 0x000F000F000F000F;
+    return high | (twos - high * 10) << 8;
+}
+
+static inline void put_unsigned(Buffer *buffer, uint64_t number) {
+    char *place = extend(buffer, 24);
+    if (!place) return;
+    uint64_t groups[] = {number / 10000000000000000, number / 100000000 % 100000000, number % 100000000};
+    int first = groups[0] ? 0 : groups[1] ? 1 : 2;
+    for (int i = first; i < 3; i++) {
+        uint64_t digits = eight_digits(groups[i]);
+        int zeros = i > first ? 0 : __builtin_ctzll(digits | 1ull << 56) / 8;
+        digits = htole64((digits | 0x3030303030303030) >> 8 * zeros);
+        memcpy(place, &digits, 8);
+        place += 8 - zeros;
+    }
+    buffer->size = (size_t)(place - buffer->data);
+}
+
 void put_signed(Buffer *buffer, int64_t number);
 void put_hex(Buffer *buffer, uint64_t number);
 void put_json_string(Buffer *buffer, const char *utf8, size_t size);

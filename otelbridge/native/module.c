@@ -56,6 +56,7 @@ static PyObject *thread_id(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(igno
 
 static PyMethodDef functions[] = {
     {"thread_id", thread_id, METH_NOARGS, "This is `threading.get_ident`, before gevent has it."},
+    {"complete_registry", complete_registry, METH_NOARGS, "Registers the newest open spans."},
     {"count_ends", count_ends, METH_O, "Counts the whole lines that do not begin a span."},
     {"group_timings", group_timings, METH_O, "Gives timers' values by series, and the other lines."},
     {"otlp_spans", otlp_spans, METH_O, "Gives encoded spans, their number, and the other lines."},

@@ -2,8 +2,6 @@
 
 #include "lines.h"
 
-#include <endian.h>
-
 #define DEFAULT_FLAGS 0x101
 
 static inline void put_varint(Buffer *out, uint64_t number) {

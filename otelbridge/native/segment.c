@@ -9,13 +9,11 @@ typedef struct {
 } Segment;
 
 static Py_ssize_t write_slot, live_slot;
-static PyObject *append_name;
 
 void bind_streams(void) {
     PyObject *stream_class = import_from("otelbridge.journal.stream", "Stream");
     write_slot = offset_of(stream_class, "write");
     live_slot = offset_of(stream_class, "live");
-    append_name = PyErr_Occurred() ? NULL : PyUnicode_InternFromString("append");
     Py_XDECREF(stream_class);
 }
 
@@ -36,7 +34,7 @@ int append_line(PyObject *stream, const char *line, size_t size) {
         return 1;
     if (!is_live(stream)) return 0;
     PyObject *bytes = PyBytes_FromStringAndSize(line, (Py_ssize_t)size);
-    PyObject *taken = bytes ? PyObject_CallMethodOneArg(stream, append_name, bytes) : NULL;
+    PyObject *taken = bytes ? append_to(stream, bytes) : NULL;
     int result = taken ? taken == Py_True : -1;
     Py_XDECREF(bytes);
     Py_XDECREF(taken);

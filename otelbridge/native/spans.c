@@ -14,13 +14,38 @@ static struct { Py_ssize_t details, flags, local, sampled, text, trace_state; } 
 static struct { Py_ssize_t limits, random_bits, sampling, span_ids; } STATE;
 static Py_ssize_t exported_slot, unexported_slot;
 static PyObject *Trace, *Parent, *Recent, *SPANS, *state, *open_spans, *innermost;
-static PyObject *default_flags, *sixty_four, *append_name;
+static PyObject *default_flags, *sixty_four;
 static int64_t max_open_spans;
+
+/* Most spans end within moments, so they enter the registry only if Python asks for it first. */
+static PyObject *newest[32];
+static int newest_count;
+
+static int register_newest(void) {
+    for (int i = 0; i < newest_count; i++)
+        if (PyDict_SetItem(open_spans, SLOT(newest[i], SPAN.span_id), newest[i]) < 0) return -1;
+    while (newest_count) Py_DECREF(newest[--newest_count]);
+    return 0;
+}
+
+PyObject *complete_registry(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    return register_newest() < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static bool unregister(PyObject *span) {
+    if (newest_count && newest[newest_count - 1] == span) {
+        newest_count--;
+        Py_DECREF(span);
+    } else if (register_newest() < 0 || PyDict_DelItem(open_spans, SLOT(span, SPAN.span_id)) < 0) {
+        return PyErr_Clear(), false;
+    }
+    return true;
+}
 
 void bind_spans(void) {
     OpenSpan = import_from("otelbridge.core.spans", "OpenSpan");
     Recent = import_from("otelbridge.core.spans", "Recent");
-    open_spans = import_from("otelbridge.core.spans", "open_spans");
+    open_spans = import_from("otelbridge.core.spans", "_registry");
     as_int64(import_from("otelbridge.core.spans", "MAX_OPEN_SPANS"), &max_open_spans);
     ActiveSpan = import_from("otelbridge.core.active_span", "ActiveSpan");
     Trace = import_from("otelbridge.core.traces", "Trace");
@@ -32,7 +57,6 @@ void bind_spans(void) {
     default_flags = import_from("otelbridge.model", "DEFAULT_FLAGS");
     if (PyErr_Occurred()) return;
     sixty_four = PyLong_FromLong(64);
-    append_name = PyUnicode_InternFromString("append");
 
 #define FIND(slots, type, prefix, name) slots.name = offset_of(type, prefix #name)
 #define OPEN(name) FIND(SPAN, OpenSpan, "", name)
@@ -53,7 +77,7 @@ void bind_spans(void) {
 /* Whether C can record a span of this name on this track now. */
 bool is_ready(PyObject *track, PyObject *name) {
     return IS(Unicode, name) && is_scalar(name) && IS_A(Recent, SLOT(track, TRACK.history)) &&
-           PyDict_GET_SIZE(open_spans) < max_open_spans;
+           PyDict_GET_SIZE(open_spans) + newest_count < max_open_spans;
 }
 
 /* This is `limits.allow`. The first two limits are those on the count and on the length. */
@@ -65,15 +89,17 @@ bool limits_allow(PyObject *attributes) {
                      PyTuple_GET_ITEM(limits, 1) == Py_None);
 }
 
+void init_span(PyObject *span, PyObject *track, PyObject *name, PyObject *context) {
+    set_slot(span, SPAN.name, name);
+    set_slot(span, SPAN.history, SLOT(track, TRACK.history));
+    set_slot(span, SPAN.context, context);
+    set_slot(span, SPAN.is_open, Py_False);
+    set_slot(span, SPAN.below, Py_None);
+}
+
 PyObject *new_span(PyObject *type, PyObject *track, PyObject *name, PyObject *context) {
     PyObject *span = ((PyTypeObject *)type)->tp_alloc((PyTypeObject *)type, 0);
-    if (span) {
-        set_slot(span, SPAN.name, name);
-        set_slot(span, SPAN.history, SLOT(track, TRACK.history));
-        set_slot(span, SPAN.context, context);
-        set_slot(span, SPAN.is_open, Py_False);
-        set_slot(span, SPAN.below, Py_None);
-    }
+    if (span) init_span(span, track, name, context);
     return span;
 }
 
@@ -160,15 +186,14 @@ static PyObject *find_parent(PyObject *context, PyObject *top, PyObject *name, P
     return trace;
 }
 
-static bool put_id(Buffer *line, PyObject *id) {
-    if (put_scalar(line, id)) return true;
-    /* Ids from elsewhere use all 64 bits. */
-    uint64_t number = PyLong_AsUnsignedLongLong(id);
+static inline bool put_id(Buffer *line, PyObject *id) {
+    if (id == Py_None) return PUT_LITERAL(line, "null"), true;
+    unsigned long number = PyLong_AsUnsignedLong(id);
     put_unsigned(line, number);
-    return PyErr_Occurred() ? (PyErr_Clear(), false) : true;
+    return number == ULONG_MAX && PyErr_Occurred() ? (PyErr_Clear(), false) : true;
 }
 
-static bool put_attributes(Buffer *line, PyObject *attributes) {
+bool put_attributes(Buffer *line, PyObject *attributes) {
     PyObject *key, *value;
     Py_ssize_t position = 0;
     put_byte(line, '{');
@@ -183,16 +208,17 @@ static bool put_attributes(Buffer *line, PyObject *attributes) {
 }
 
 static bool put_record(Buffer *line, PyObject *span, PyObject *trace, PyObject *parent_id,
-                       PyObject *tid, int64_t start_ns, PyObject *attributes) {
-    PyObject *details = SLOT(trace, TRACE.details);
-    bool ok = true;
+                       PyObject *tid, int64_t start_ns, const Buffer *attributes) {
+    PyObject *details = SLOT(trace, TRACE.details), *text = SLOT(trace, TRACE.text);
+    bool ok = IS(Unicode, text) && PyUnicode_GET_LENGTH(text) == 32;
+    if (!ok) return false;
     put_byte(line, '['), ok &= put_id(line, SLOT(span, SPAN.span_id));
-    put_byte(line, ','), ok &= put_scalar(line, SLOT(trace, TRACE.text));
-    put_byte(line, ','), ok &= put_id(line, parent_id);
+    PUT_LITERAL(line, ",\""), put(line, PyUnicode_DATA(text), 32);
+    PUT_LITERAL(line, "\","), ok &= put_id(line, parent_id);
     put_byte(line, ','), ok &= put_scalar(line, SLOT(span, SPAN.name));
     put_byte(line, ','), ok &= put_scalar(line, tid);
     put_byte(line, ','), put_signed(line, start_ns);
-    if (attributes) put_byte(line, ','), ok &= put_attributes(line, attributes);
+    if (attributes) put_byte(line, ','), put(line, attributes->data, attributes->size);
     if (IS(Bytes, details)) {
         if (!attributes) PUT_LITERAL(line, ",null");
         put_byte(line, ',');
@@ -204,10 +230,11 @@ static bool put_record(Buffer *line, PyObject *span, PyObject *trace, PyObject *
 
 /* This also finds the parent. The caller must own `context` and `top`. */
 Outcome prepare(PyObject *span, PyObject *track, PyObject *context, PyObject *top,
-                PyObject *attributes) {
+                const Buffer *attributes) {
     int64_t shift, start_ns;
     if (!as_int64(SLOT(track, TRACK.shift), &shift)) return UNCOMMON;
-    PyObject *parent_id, *trace = find_parent(context, top, SLOT(span, SPAN.name), &parent_id);
+    PyObject *parent_id = NULL;
+    PyObject *trace = find_parent(context, top, SLOT(span, SPAN.name), &parent_id);
     if (!trace) return FAILED;
     PyObject *local = SLOT(trace, TRACE.local);
     set_slot(span, SPAN.trace, local == Py_None ? trace : local);
@@ -232,8 +259,9 @@ Outcome prepare(PyObject *span, PyObject *track, PyObject *context, PyObject *to
 }
 
 Outcome begin(PyObject *span) {
+    if (newest_count == Py_ARRAY_LENGTH(newest) && register_newest() < 0) return FAILED;
     set_slot(span, SPAN.is_open, Py_True);
-    if (PyDict_SetItem(open_spans, SLOT(span, SPAN.span_id), span) < 0) return FAILED;
+    newest[newest_count++] = Py_NewRef(span);
     if (SLOT(span, SPAN.is_exported) != Py_True) return DONE;
     PyObject *line = SLOT(span, SPAN.line);
     int taken = append_line(SPANS, PyBytes_AS_STRING(line), (size_t)PyBytes_GET_SIZE(line));
@@ -243,29 +271,30 @@ Outcome begin(PyObject *span) {
 /* The caller must own `span`. This is UNCOMMON if it has ended already. */
 Outcome end(PyObject *span, int64_t stopped) {
     int64_t started;
-    PyObject *id = SLOT(span, SPAN.span_id);
-    if (!id || !as_int64(SLOT(span, SPAN.started), &started) || started < 0 ||
+    if (!SLOT(span, SPAN.span_id) || !as_int64(SLOT(span, SPAN.started), &started) || started < 0 ||
         !IS(Bytes, SLOT(span, SPAN.line)) || !IS_A(Recent, SLOT(span, SPAN.history)))
         return UNCOMMON;
-    if (PyDict_DelItem(open_spans, id) < 0) return PyErr_Clear(), UNCOMMON;
+    if (!unregister(span)) return UNCOMMON;
     set_slot(span, SPAN.is_open, Py_False);
     return write_ended(span, stopped - started);
 }
 
 Outcome write_ended(PyObject *span, int64_t duration) {
     PyObject *begin_line = SLOT(span, SPAN.line), *history = SLOT(span, SPAN.history);
-    Buffer buffer;
-    buffer_init(&buffer);
-    put_unsigned(&buffer, duration > 0 ? (uint64_t)duration : 0);
-    put(&buffer, PyBytes_AS_STRING(begin_line), (size_t)PyBytes_GET_SIZE(begin_line));
-    PyObject *entry = bytes_of(&buffer);
+    Py_ssize_t size = PyBytes_GET_SIZE(begin_line);
+    Buffer digits;
+    buffer_init(&digits);
+    put_unsigned(&digits, duration > 0 ? (uint64_t)duration : 0);
+    PyObject *entry = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)digits.size + size);
     if (!entry) return FAILED;
+    memcpy(PyBytes_AS_STRING(entry), digits.data, digits.size);
+    memcpy(PyBytes_AS_STRING(entry) + digits.size, PyBytes_AS_STRING(begin_line), (size_t)size);
     int is_seen = SLOT(span, SPAN.is_exported) != Py_True
         ? 1
         : append_line(SPANS, PyBytes_AS_STRING(entry), (size_t)PyBytes_GET_SIZE(entry));
     if (!is_seen) Py_SETREF(entry, PyTuple_Pack(2, entry, Py_None));
     PyObject *kept = SLOT(history, is_seen ? exported_slot : unexported_slot), *result = NULL;
-    if (entry && is_seen >= 0) result = PyObject_CallMethodOneArg(kept, append_name, entry);
+    if (entry && is_seen >= 0) result = append_to(kept, entry);
     Py_XDECREF(entry);
     Py_XDECREF(result);
     return result ? DONE : FAILED;

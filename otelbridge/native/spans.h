@@ -11,7 +11,7 @@ typedef struct {
 } SpanSlots;
 
 typedef struct {
-    Py_ssize_t history, shift, tid;
+    Py_ssize_t history, key, shift, tid;
 } TrackSlots;
 
 extern SpanSlots SPAN;
@@ -22,13 +22,15 @@ extern PyObject *OpenSpan, *ActiveSpan, *SPAN_KEY;
 typedef enum { FAILED = -1, UNCOMMON, DONE } Outcome;
 
 void bind_spans(void);
+void init_span(PyObject *span, PyObject *track, PyObject *name, PyObject *context);
 PyObject *new_span(PyObject *type, PyObject *track, PyObject *name, PyObject *context);
 PyObject *topmost_open(PyObject *span);
 PyObject *current_span(PyObject *context);
 bool is_ready(PyObject *track, PyObject *name);
 bool limits_allow(PyObject *attributes);
+bool put_attributes(Buffer *line, PyObject *attributes);
 Outcome prepare(PyObject *span, PyObject *track, PyObject *context, PyObject *top,
-                PyObject *attributes);
+                const Buffer *attributes);
 Outcome begin(PyObject *span);
 Outcome end(PyObject *span, int64_t stopped);
 Outcome write_ended(PyObject *span, int64_t duration);

@@ -4,7 +4,7 @@
 
 static struct { Py_ssize_t exemplar_due, samples, series, slowest, started; } TIMER;
 static struct { PyObject *enter, *exit, *sample; } original;
-static PyObject *SAMPLES, *running_blocks, *append_name, *export_name, *count_name, *total_name;
+static PyObject *SAMPLES, *running_blocks, *export_name, *count_name, *total_name;
 static int64_t anchor_ns;
 
 static bool is_outermost(void) {
@@ -76,7 +76,7 @@ static METHOD(timer_exit) {
     if (seconds &&
         store(fields, total_name, PyFloat_FromDouble(PyFloat_AS_DOUBLE(total) + elapsed)) == 0 &&
         store(fields, count_name, PyLong_FromLongLong(calls + 1)) == 0)
-        result = PyObject_CallMethodOneArg(window, append_name, seconds);
+        result = append_to(window, seconds);
     if (result) Py_SETREF(result, export(self, seconds, started, stopped));
     Py_XDECREF(seconds);
     Py_DECREF(fields);
@@ -111,7 +111,6 @@ PyObject *accelerate_timers(PyObject *Py_UNUSED(module), PyObject *Timer) {
     original.sample = import_from("otelbridge.core.samples", "sample");
     as_int64(import_from("otelbridge.core.clock", "ANCHOR_NS"), &anchor_ns);
     if (PyErr_Occurred()) return NULL;
-    append_name = PyUnicode_InternFromString("append");
     export_name = PyUnicode_InternFromString("_export");
     count_name = PyUnicode_InternFromString("count");
     total_name = PyUnicode_InternFromString("total");

@@ -5,6 +5,7 @@
 static struct { PyObject *start, *end, *event, *span, *enter, *exit; } original;
 static PyObject *Track, *Context, *context_variable, *stacks, *running_loop;
 static PyObject *asyncio_events, *no_arguments;
+static int64_t max_stacks;
 
 #define RESULT(outcome, value, method) \
     ((outcome) == DONE ? Py_NewRef(value) \
@@ -27,8 +28,8 @@ static PyObject *own_tops(void) {
 
 /* Returns a new reference, or NULL if the stack is empty. */
 static PyObject *top_of(PyObject *tops, PyObject *track) {
-    if (!tops || !PyDict_GET_SIZE(tops)) return NULL;
-    return Py_XNewRef(topmost_open(PyDict_GetItem(tops, SLOT(track, TRACK.history))));
+    if (!tops || !PyDict_GET_SIZE(tops) || !SLOT(track, TRACK.key)) return NULL;
+    return Py_XNewRef(topmost_open(PyDict_GetItemWithError(tops, SLOT(track, TRACK.key))));
 }
 
 static bool in_task(void) {
@@ -38,7 +39,9 @@ static bool in_task(void) {
         if (events) running_loop = PyObject_GetAttrString(events, "_c__get_running_loop");
         if (!running_loop) return events && (PyErr_Clear(), true);
     }
-    PyObject *loop = PyObject_CallNoArgs(running_loop);
+    PyObject *loop = IS(CFunction, running_loop) && PyCFunction_GET_FLAGS(running_loop) == METH_NOARGS
+        ? PyCFunction_GET_FUNCTION(running_loop)(PyCFunction_GET_SELF(running_loop), NULL)
+        : PyObject_CallNoArgs(running_loop);
     if (!loop) PyErr_Clear();
     Py_XDECREF(loop);
     return loop != Py_None;
@@ -46,10 +49,10 @@ static bool in_task(void) {
 
 /* Gives this task stacks of its own, and returns their tops. */
 static PyObject *copy_tops(PyObject *tops) {
-    PyObject *copy = PyDict_New(), *history, *top;
+    PyObject *copy = PyDict_New(), *key, *top;
     Py_ssize_t position = 0;
-    while (copy && PyDict_Next(tops, &position, &history, &top))
-        if (topmost_open(top) && PyDict_SetItem(copy, history, top) < 0) Py_CLEAR(copy);
+    while (copy && PyDict_Next(tops, &position, &key, &top))
+        if (topmost_open(top) && PyDict_SetItem(copy, key, top) < 0) Py_CLEAR(copy);
     PyObject *cell = copy ? Py_BuildValue("kO", PyThread_get_thread_ident(), copy) : NULL;
     PyObject *token = cell ? PyContextVar_Set(stacks, cell) : NULL;
     if (!token) Py_CLEAR(copy);
@@ -59,39 +62,45 @@ static PyObject *copy_tops(PyObject *tops) {
 }
 
 static METHOD(track_start) {
-    PyObject *tops = count == 1 && !keywords && is_ready(self, args[0]) ? own_tops() : NULL;
-    if (!tops) return call_original(original.start, self, args, count, keywords);
+    PyObject *key = SLOT(self, TRACK.key);
+    PyObject *tops = count == 1 && !keywords && key && is_ready(self, args[0]) ? own_tops() : NULL;
+    if (!tops || PyDict_GET_SIZE(tops) >= max_stacks) {
+        Py_XDECREF(tops);
+        return call_original(original.start, self, args, count, keywords);
+    }
     if (in_task()) Py_SETREF(tops, copy_tops(tops));
     PyObject *context = tops ? get(context_variable) : NULL;
-    PyObject *span = context ? new_span(OpenSpan, self, args[0], context) : NULL;
     Outcome outcome = FAILED;
-    if (span) {
-        PyObject *top = top_of(tops, self);
-        if (top) set_slot(span, SPAN.below, top);
-        outcome = prepare(span, self, context, top, NULL);
+    if (context) {
+        PyObject *last = PyDict_GetItemWithError(tops, key);
+        PyObject *top = Py_XNewRef(topmost_open(last)), *span;
+        /* The last span has usually ended, and if nothing else refers to it, it can be this one. */
+        bool is_reused = last && last != top && Py_REFCNT(last) == 1 &&
+                         Py_IS_TYPE(last, (PyTypeObject *)OpenSpan);
+        if (is_reused) init_span(span = Py_NewRef(last), self, args[0], context);
+        else span = new_span(OpenSpan, self, args[0], context);
+        if (span && top) set_slot(span, SPAN.below, top);
+        if (span) outcome = prepare(span, self, context, top, NULL);
+        if (outcome == DONE)
+            outcome = Py_REFCNT(span) == 1 && PyDict_SetItem(tops, key, span) < 0 ? FAILED : begin(span);
         Py_XDECREF(top);
+        Py_XDECREF(span);
     }
-    if (outcome == DONE)
-        outcome = PyDict_SetItem(tops, SLOT(span, SPAN.history), span) < 0 ? FAILED : begin(span);
     Py_XDECREF(tops);
     Py_XDECREF(context);
-    Py_XDECREF(span);
     return RESULT(outcome, Py_None, start);
 }
 
 static METHOD(track_end) {
     int64_t stopped = ticks();
-    bool is_common = count == 1 && !keywords && IS(Unicode, args[0]) && SLOT(self, TRACK.history);
-    PyObject *tops = is_common ? own_tops() : NULL, *top = top_of(tops, self);
+    PyObject *tops = count == 1 && !keywords && IS(Unicode, args[0]) ? own_tops() : NULL;
+    PyObject *top = top_of(tops, self), *name = top ? SLOT(top, SPAN.name) : NULL;
     Outcome outcome = UNCOMMON;
-    if (top) {
-        PyObject *name = SLOT(top, SPAN.name);
-        if (name == args[0] || (IS(Unicode, name) && !PyUnicode_Compare(name, args[0])))
-            outcome = end(top, stopped);
-    }
-    if (outcome == DONE && SLOT(top, SPAN.below) == Py_None) {
-        PyObject *history = SLOT(top, SPAN.history);
-        if (PyDict_GetItem(tops, history) == top) PyDict_DelItem(tops, history);
+    if (name && (name == args[0] || (IS(Unicode, name) && !PyUnicode_Compare(name, args[0]))))
+        outcome = end(top, stopped);
+    if (outcome == DONE) { /* It stays on its stack, where it must keep nothing else alive. */
+        set_slot(top, SPAN.history, Py_None);
+        set_slot(top, SPAN.context, Py_None);
     }
     Py_XDECREF(tops);
     Py_XDECREF(top);
@@ -100,7 +109,7 @@ static METHOD(track_end) {
 
 /* Prepares a span that goes on no stack. */
 static Outcome prepare_here(PyObject *span, PyObject *track, PyObject *context,
-                            PyObject *attributes) {
+                            const Buffer *attributes) {
     PyObject *tops = own_tops(), *top = top_of(tops, track);
     Outcome outcome = prepare(span, track, context, top, attributes);
     Py_XDECREF(tops);
@@ -159,29 +168,25 @@ static Outcome make_current(PyObject *span, PyObject *context) {
     return DONE;
 }
 
-static bool holds_scalars(PyObject *attributes) {
-    PyObject *value;
-    for (Py_ssize_t position = 0; PyDict_Next(attributes, &position, NULL, &value);)
-        if (!is_scalar(value)) return false;
-    return true;
-}
-
 static METHOD(span_enter) {
     PyObject *track = SLOT(self, SPAN.owner), *attributes = SLOT(self, SPAN.attributes);
+    Buffer encoded;
+    buffer_init(&encoded);
     if (count || keywords || SLOT(self, SPAN.span_id) != Py_None || !IS_A(Track, track) ||
         !is_ready(track, SLOT(self, SPAN.name)) || !IS(Dict, attributes) ||
-        !limits_allow(attributes) || !holds_scalars(attributes))
+        !limits_allow(attributes) || !put_attributes(&encoded, attributes) || encoded.failed) {
+        buffer_free(&encoded);
         return call_original(original.enter, self, args, count, keywords);
+    }
     /* The span is taken from here on, so that another thread takes a copy. */
-    Py_SETREF(SLOT(self, SPAN.span_id), PyLong_FromLong(0));
-    Py_INCREF(attributes);
+    set_slot(self, SPAN.span_id, Py_False);
     PyObject *context = get(context_variable);
     Outcome outcome = !context ? FAILED
-        : PyDict_Check(context) ? prepare_here(self, track, context, attributes) : UNCOMMON;
+        : PyDict_Check(context) ? prepare_here(self, track, context, &encoded) : UNCOMMON;
     if (outcome != DONE) set_slot(self, SPAN.span_id, Py_None);
     if (outcome == DONE) outcome = begin(self);
     if (outcome == DONE) outcome = make_current(self, context);
-    Py_DECREF(attributes);
+    buffer_free(&encoded);
     Py_XDECREF(context);
     return RESULT(outcome, self, enter);
 }
@@ -233,6 +238,8 @@ PyObject *accelerate_spans(PyObject *Py_UNUSED(module), PyObject *track_class) {
     Track = Py_NewRef(track_class);
     bind_values(), bind_streams(), bind_spans();
     TRACK.history = offset_of(Track, "_history");
+    TRACK.key = offset_of(Track, "_key");
+    as_int64(import_from("otelbridge.core.track", "MAX_STACKS"), &max_stacks);
     TRACK.shift = offset_of(Track, "_shift");
     TRACK.tid = offset_of(Track, "_tid");
     Context = import_from("otelbridge.core.context", "Context");

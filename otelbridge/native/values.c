@@ -4,9 +4,27 @@
 
 static PyObject *encode;
 
-void bind_values(void) { encode = import_from("otelbridge.journal.codec", "encode"); }
+static PyObject *deque_class, *deque_append, *append_name;
+
+void bind_values(void) {
+    encode = import_from("otelbridge.journal.codec", "encode");
+    deque_class = import_from("collections", "deque");
+    deque_append = attribute_of(deque_class, "append");
+    append_name = PyErr_Occurred() ? NULL : PyUnicode_InternFromString("append");
+}
+
+/* This is `container.append(item)`. A deque's method is called without being looked up. */
+PyObject *append_to(PyObject *container, PyObject *item) {
+    if (IS(MethodDescr, deque_append) && Py_IS_TYPE(container, (PyTypeObject *)deque_class)) {
+        PyMethodDef *method = ((PyMethodDescrObject *)deque_append)->d_method;
+        if (method->ml_flags == METH_O) return method->ml_meth(container, item);
+    }
+    return PyObject_CallMethodOneArg(container, append_name, item);
+}
 
 static const char *utf8_of(PyObject *text, Py_ssize_t *size) {
+    if (PyUnicode_IS_COMPACT_ASCII(text))
+        return *size = PyUnicode_GET_LENGTH(text), PyUnicode_DATA(text);
     const char *utf8 = PyUnicode_AsUTF8AndSize(text, size);
     if (!utf8) PyErr_Clear(); /* It holds a surrogate, which the Python core escapes. */
     return utf8;
@@ -16,7 +34,7 @@ static const char *utf8_of(PyObject *text, Py_ssize_t *size) {
 bool is_scalar(PyObject *value) {
     Py_ssize_t size;
     int64_t number;
-    if (IS(Unicode, value)) return PyUnicode_IS_ASCII(value) || utf8_of(value, &size);
+    if (IS(Unicode, value)) return utf8_of(value, &size);
     if (IS(Float, value)) return isfinite(PyFloat_AS_DOUBLE(value));
     return value == Py_None || IS(Bool, value) || as_int64(value, &number);
 }

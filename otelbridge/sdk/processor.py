@@ -59,7 +59,7 @@ class JournalSpanProcessor(sdk.SpanProcessor):
         opened = _SdkSpan(text(span.name), None)
         opened.span_id, opened.started = context.span_id, start_ns - ANCHOR_NS
         opened.thread = attributes.setdefault(THREAD_NAME, text(threading.current_thread().name))
-        opened.is_exported, opened.track = True, _track_of(open_spans.get(parent_id or 0))
+        opened.is_exported, opened.track = True, _track_of(open_spans().get(parent_id or 0))
         ours = Span(opened.name, context.trace_id, context.span_id, parent_id, start_ns, start_ns)
         ours.attributes, ours.kind = attributes, KIND_NAMES[span.kind]
         ours.scope = Scope(self._convert.scope(span).name)
@@ -67,7 +67,7 @@ class JournalSpanProcessor(sdk.SpanProcessor):
         spans.begin(opened)
 
     def on_end(self, span: sdk.ReadableSpan) -> None:
-        opened = open_spans.get(span.context.span_id)
+        opened = open_spans().get(span.context.span_id)
         if not isinstance(opened, _SdkSpan):
             if not (SPANS.live and self.enabled and span.context.trace_flags.sampled):
                 return

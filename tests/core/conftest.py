@@ -33,4 +33,4 @@ def _nothing_said_yet():
 @pytest.fixture(autouse=True)
 def _no_spans_left_open():
     yield
-    open_spans.clear()
+    open_spans().clear()

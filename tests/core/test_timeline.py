@@ -97,7 +97,7 @@ def check_against_a_list(calls):
     by_start = sorted(seen.spans, key=lambda span: span.span_id)
     numbers = dict(zip((s.span_id for s in by_start), sorted(e[1] for e in expected), strict=True))
     assert [(s.name, numbers[s.span_id], numbers.get(s.parent_id)) for s in seen.spans] == expected
-    assert not open_spans
+    assert not open_spans()
 
 
 def test_nesting_runs_both_ways_with_the_sdk(seen):
@@ -176,7 +176,7 @@ def test_an_end_closes_its_own_threads_span_once_a_second_thread_has_come(seen):
     timeline.end("same")
     second, first = seen.spans
     assert first.span_id < second.span_id
-    assert not open_spans
+    assert not open_spans()
 
 
 def test_a_span_may_end_in_another_thread(seen):
@@ -240,7 +240,7 @@ def test_a_span_stays_open_after_its_thread_has_gone(seen):
     assert phases(timeline) == ["B handed over"]
     timeline.end("handed over")
     assert [span.name for span in seen.spans] == ["handed over"]
-    assert not open_spans
+    assert not open_spans()
 
 
 def test_an_exception_marks_the_span_and_propagates(seen):
@@ -288,7 +288,7 @@ def test_one_span_object_can_be_reused_and_can_recurse(seen):
     with block, block:
         pass
     assert [span.parent_id is None for span in seen.spans] == [False, False, True, False, True]
-    assert not open_spans
+    assert not open_spans()
 
 
 def test_steps_are_traces_of_their_own_with_a_link_to_what_encloses_them(seen):
