@@ -13,6 +13,7 @@ from pathlib import Path
 
 CASES = {}
 MERGES = 20_000  # the most that `card_merge` is prepared for
+REQUESTS = 60_000  # and `card_request`
 
 
 def case(function):
@@ -323,6 +324,44 @@ def card_record():
 @case
 def card_record_long():
     return _records(10_000)
+
+
+@case
+def card_request():
+    """Each operation is one of a new card's marks. Making and finishing the card is not timed."""
+
+    def make_loop(otelbridge, _):
+        labels = {"model": "bert"}
+        waiting = [otelbridge.TimeCard(n, labels=labels) for n in range(REQUESTS)]
+        for card in waiting:
+            card.record("received")
+
+        def loop(count):
+            for _ in range(count // 5):
+                card = waiting.pop()
+                card.record("enqueue")
+                card.record("infer_start")
+                card.record("infer_finish")
+                card.record("decode")
+                card.record("reply")
+
+        return loop
+
+    return _bridged(make_loop)
+
+
+@case
+def card_tick():
+    def make_loop(otelbridge, _):
+        card = otelbridge.TimeCard(1, labels={"model": "bert"})
+
+        def loop(count):
+            for _ in range(count):
+                card.tick("token")
+
+        return loop
+
+    return _bridged(make_loop)
 
 
 @case

@@ -36,7 +36,7 @@ def _serve(port, ready, delay_s, max_bytes):
             for group in metrics.ExportMetricsServiceRequest.FromString(body).resource_metrics:
                 for metric in (m for scope in group.scope_metrics for m in scope.metrics):
                     for point in metric.histogram.data_points:
-                        series = str((group.resource, point.attributes))
+                        series = str((group.resource, metric.name, point.attributes))
                         histograms[series] = _service(group), point.count
             return self.answer(200)
 

@@ -36,6 +36,8 @@ PLAN = {
     "pair_disabled": (80_000, None),
     "card_record": (10_000, "spans"),
     "card_record_long": (10_000, "spans"),
+    "card_request": (10_000, "spans"),
+    "card_tick": (100_000, "samples"),
     "card_fork": (10_000, None),
     "card_merge": (500, None),
 }
@@ -54,6 +56,8 @@ COMPARISONS = [
     ("SDK span through `configure()`", "sdk_through_us", "`BatchSpanProcessor`", "stock_span"),
     ("`start` + `end`, unsampled", "pair_unsampled", "Recorded", "pair"),
     ("`start` + `end`, disabled", "pair_disabled", "Unsampled", "pair_unsampled"),
+    ("`TimeCard.record`, 5 a card", "card_request", "SDK `start_as_current_span`", "stock_span"),
+    ("`TimeCard.tick`", "card_tick", "SDK `start_as_current_span`", "stock_span"),
     ("`TimeCard.record`, 10,000 marks", "card_record_long", "10 marks", "card_record"),
 ]
 ALONE = [("`fork`, 10 marks", "card_fork"), ("`merge` of 3 forks", "card_merge")]

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from otelbridge.model import VERSION as __version__
 from otelbridge.model import Event, Link, Sample, Scope, Span, Status
-from otelbridge.recorders.batch import TimeCardList
 from otelbridge.recorders.meters import (
     BATCH_COUNT,
     BATCH_SIZE,
@@ -16,8 +15,14 @@ from otelbridge.recorders.meters import (
     AverageMeter,
     AverageMeterCollection,
 )
-from otelbridge.recorders.summary import TimeCardSummary, logmeta, logname, logroot
-from otelbridge.recorders.timecard import TimeCard
+from otelbridge.recorders.timecard import (
+    TimeCard,
+    TimeCardList,
+    TimeCardSummary,
+    logmeta,
+    logname,
+    logroot,
+)
 from otelbridge.recorders.timeline import Timeline
 from otelbridge.recorders.timers import TimerCollection, TimerStat
 from otelbridge.runtime import configure

@@ -21,8 +21,11 @@ SKEW = "otelbridge.clock_skew_ns"
 STRAGGLER = "otelbridge.merge.straggler"
 BATCH_SIZE = "otelbridge.batch.size"
 BATCH_KEY = "otelbridge.batch.key"
+TICKS = "otelbridge.ticks."  # The key follows.
+ERROR_TYPE = "error.type"
 
 DEFAULT_NAME = "request"
+FAILED = "error"  # This mark closes the stage in which a card fails.
 
 
 def stage_name(earlier: str, later: str) -> str:
@@ -97,9 +100,11 @@ class Strand(Struct, array_like=True):
         return self._span(self.name, self.root_id, self.parent_id, *times, {TRACK: "requests"})
 
     @staticmethod
-    def merge(forks: Sequence[Strand], time_ns: int, span_id: int) -> tuple[Strand, list[Span]]:
+    def merge(
+        forks: Sequence[Strand], time_ns: int, span_id: int, branches: Sequence[Span] = ()
+    ) -> tuple[Strand, list[Span]]:
         """Joins sibling forks. Returns the joined strand, and the branch and merge spans."""
-        branches = [fork.branch_span(time_ns) for fork in forks]
+        branches = branches or [fork.branch_span(time_ns) for fork in forks]
         straggler = max(branches, key=lambda branch: branch.end_ns)
         joined = structs.replace(
             forks[0],

@@ -16,9 +16,7 @@ import numpy
 import numpy.fft  # numpy would load these two in the middle of the first request
 import numpy.random
 
-from otelbridge.recorders.batch import TimeCardList
-from otelbridge.recorders.summary import TimeCardSummary
-from otelbridge.recorders.timecard import TimeCard
+from otelbridge.recorders.timecard import TimeCard, TimeCardList, TimeCardSummary
 from otelbridge.recorders.timeline import Timeline
 from otelbridge.recorders.timers import TimerCollection
 

@@ -15,7 +15,7 @@ from otelbridge.core.state import SAMPLES
 from otelbridge.journal.codec import encode
 from otelbridge.notices import warn_once
 
-_EXEMPLAR_PERIOD_NS = 10**8
+EXEMPLAR_PERIOD_NS = 10**8
 _Timer = TypeVar("_Timer", bound="Timer")
 
 # The timer blocks that this thread or task is in, innermost first, as (timer, started, the rest).
@@ -89,7 +89,7 @@ class Timer:
             return
         exemplar = None
         if (now := ticks()) > self._exemplar_due:
-            self._exemplar_due, self._slowest = now + _EXEMPLAR_PERIOD_NS, -math.inf
+            self._exemplar_due, self._slowest = now + EXEMPLAR_PERIOD_NS, -math.inf
         if seconds > self._slowest:
             self._slowest, parent = seconds, current_parent(current_context(), "")
             if parent is not None and parent.trace.sampled:

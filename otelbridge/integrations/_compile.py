@@ -104,7 +104,7 @@ for _owner, _names, _stand_in in (
     (Timer, ("_export",), _do_nothing),
     (Timer, ("__init__",), _make_timer),
     (AverageMeter, ("_export",), _do_nothing),
-    (TimeCard, ("record",), _do_nothing),
+    (TimeCard, ("record", "tick"), _do_nothing),
 ):
     for _name in _names:
         _substitute(_owner, _name, _stand_in)

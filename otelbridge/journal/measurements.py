@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
+from urllib.parse import unquote
 
 from msgspec import Struct, json
 
@@ -14,10 +15,11 @@ from otelbridge.journal.codec import DAMAGE, Time
 from otelbridge.model import Attributes, Sample
 
 TIMER, UNITS, STAGE, LAST, MEAN, SDK_POINT = "timer", "units", "stage", "last", "mean", "sdk"
+FIRST_TICK, TICK_INTERVAL = "first", "tick"
 
 
 class Measurement(Struct, array_like=True, gc=False):
-    series: str  # This is "kind/collection/name".
+    series: str  # This is "kind/collection/name", and "?labels" may follow the kind.
     time_ns: Time
     value: float | Literal["nan", "inf", "-inf"]
     exemplar: tuple[str, int] | None = None
@@ -35,10 +37,15 @@ _INSTRUMENTS = {
     TIMER: _Instrument("otelbridge.timer.duration", "histogram", "s", "otelbridge.timer.name"),
     UNITS: _Instrument("otelbridge.timer.units", "counter", "", "otelbridge.timer.name"),
     STAGE: _Instrument("otelbridge.stage.duration", "histogram", "s", "otelbridge.stage.name"),
+    FIRST_TICK: _Instrument("otelbridge.tick.first", "histogram", "s", "otelbridge.tick.name"),
+    TICK_INTERVAL: _Instrument(
+        "otelbridge.tick.interval", "histogram", "s", "otelbridge.tick.name"
+    ),
     LAST: _Instrument("otelbridge.meter.last", "gauge", "", "otelbridge.meter.name"),
     MEAN: _Instrument("otelbridge.meter.mean", "gauge", "", "otelbridge.meter.name"),
 }
 _COLLECTION = "otelbridge.collection"
+_Labels = dict[str, str | bool | int | float]
 
 _measurements = json.Decoder(Measurement).decode_lines
 
@@ -83,10 +90,18 @@ def group_measurements(data: bytes) -> tuple[list[tuple[str, Group]], int]:
 
 
 @lru_cache(maxsize=4096)
-def series(kind: str, name: str, collection: str | None = None) -> bytes:
+def series(kind: str, name: str, collection: str | None = None, labels: str = "") -> bytes:
     """How each line of one series begins. One string is the quickest thing to group by."""
     escaped = (collection or "").replace("%", "%25").replace("/", "%2F")
-    return b"[%b," % json.encode(f"{kind}/{escaped}/{name}")
+    return b"[%b," % json.encode(f"{kind}{labels}/{escaped}/{name}")
+
+
+def labels_text(labels: Attributes) -> str:
+    """It has no quote or backslash, which would keep the accelerator from reading its lines."""
+    content = json.encode(labels, order="sorted").decode()
+    for character in '%/"\\':
+        content = content.replace(character, f"%{ord(character):02X}")
+    return "?" + content
 
 
 def sample_of(measurement: Measurement, resource: Attributes) -> Sample | None:
@@ -96,13 +111,15 @@ def sample_of(measurement: Measurement, resource: Attributes) -> Sample | None:
         source, collection, name = measurement.series.split("/", 2)
         if source == SDK_POINT:
             return Sample(name, time_ns, value, untagged(measurement.attributes or {}), resource)
+        source, _, labels = source.partition("?")
+        attributes = json.decode(unquote(labels), type=_Labels) if labels else {}
         metric, kind, unit, label = _INSTRUMENTS[source]
         trace_text, span_id = measurement.exemplar or ("", 0)
         exemplar = (int(trace_text, 16), span_id) if trace_text else None
-    except (KeyError, ValueError):
+    except (KeyError, *DAMAGE):
         return None
     collection = collection.replace("%2F", "/").replace("%25", "%")
-    attributes = {_COLLECTION: collection, label: name} if collection else {label: name}
+    attributes |= {_COLLECTION: collection, label: name} if collection else {label: name}
     return Sample(metric, time_ns, value, attributes, resource, kind, unit, exemplar)
 
 

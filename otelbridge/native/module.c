@@ -61,6 +61,7 @@ static PyMethodDef functions[] = {
     {"group_timings", group_timings, METH_O, "Gives timers' values by series, and the other lines."},
     {"otlp_spans", otlp_spans, METH_O, "Gives encoded spans, their number, and the other lines."},
     {"accelerate_spans", accelerate_spans, METH_O, "Replaces methods of Track and ActiveSpan."},
+    {"accelerate_cards", accelerate_cards, METH_O, "Replaces TimeCard's `record` and `tick`."},
     {"accelerate_timers", accelerate_timers, METH_O, "Replaces Timer's methods; returns `sample`."},
     {0},
 };

@@ -31,6 +31,8 @@ _DESCRIPTIONS = {
     "otelbridge.timer.duration": "Time spent in a timer's block",
     "otelbridge.timer.units": "Units processed under a timer",
     "otelbridge.stage.duration": "Time between two marks of a time card",
+    "otelbridge.tick.first": "Time from the start of a request to its first tick",
+    "otelbridge.tick.interval": "Time between two ticks of a time card",
     "otelbridge.meter.last": "A meter's latest value",
     "otelbridge.meter.mean": "A meter's weighted mean since its last reset",
 }

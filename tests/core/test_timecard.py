@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import otelbridge
 from otelbridge import TimeCard, TimeCardList, TimeCardSummary, Timeline
-from otelbridge.recorders import timecard
+from otelbridge.recorders.timecard import card as card_module
+from otelbridge.recorders.timecard.forks import gaps as gaps_of
 from tests.core.helpers import only, tree
 from tests.support import jobs
 
@@ -145,10 +146,14 @@ def test_activate_puts_spans_in_the_cards_trace(seen):
 
 
 def test_clock_skew_gives_no_negative_stage(seen, monkeypatch):
-    monkeypatch.setattr(timecard, "now_ns", iter([5000, 3000]).__next__)
-    marked(TimeCard(1), "a", "b")
+    card, ahead_ns = TimeCard(1), card_module.now_ns() + 10**12
+    with monkeypatch.context() as patch:
+        patch.setattr(card_module, "now_ns", lambda: ahead_ns)
+        card.record(key="a")  # The accelerator leaves keywords to Python.
+    marked(card, "b")
     (stage,) = seen.spans
-    assert (stage.duration_ns, stage.attributes["otelbridge.clock_skew_ns"]) == (0, 2000)
+    assert stage.duration_ns == 0
+    assert stage.attributes["otelbridge.clock_skew_ns"] == ahead_ns - stage.end_ns
 
 
 def test_stages_from_an_unbridged_process_are_exported_once_at_the_merge(seen):
@@ -193,7 +198,7 @@ def test_any_forks_of_forks_make_one_whole_tree_and_no_negative_gap(plan):
     assert len(set(ids)) == len(ids)
     assert [span.name for span in seen.spans if span.parent_id not in ids] == ["request"]
     assert all(link.span_id in ids for span in seen.spans for link in span.links)
-    gaps = list(card._gaps())
+    gaps = list(gaps_of(card))
     assert all(card.timings[earlier] <= card.timings[later] for earlier, later, _ in gaps)
     assert {later for _, later, _ in gaps} == card.timings.keys() - {"first"}
 

@@ -9,7 +9,8 @@ from collections import OrderedDict
 from typing import Any, TextIO
 
 from otelbridge.formats.values import text
-from otelbridge.recorders.timecard import TimeCard
+from otelbridge.recorders.timecard import forks
+from otelbridge.recorders.timecard.card import TimeCard
 
 
 class TimeCardSummary:
@@ -32,7 +33,7 @@ class TimeCardSummary:
         for key, times in self.summary.items():
             times.append(time_card.timings.get(key, math.nan))
         self.gpus_per_inference.append(list(time_card.gpus))
-        for earlier, later, seconds in time_card._gaps():
+        for earlier, later, seconds in forks.gaps(time_card):
             self._gaps.setdefault((earlier, later), []).append((row, seconds))
 
     def print_summary(self, num_skips: int) -> None:

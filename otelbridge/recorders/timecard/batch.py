@@ -8,9 +8,32 @@ from typing import Any
 from otelbridge.cards import BATCH_KEY, BATCH_SIZE
 from otelbridge.core import ids
 from otelbridge.core.clock import now_ns
+from otelbridge.core.state import state
 from otelbridge.formats.values import text
 from otelbridge.model import BATCH, LINK_KIND, MEMBER, TRACK, Link, Span
-from otelbridge.recorders.timecard import TimeCard
+from otelbridge.recorders.timecard.card import TimeCard
+
+_MEMBERS_PER_TRACE = 2000
+_TRACE_AGE_NS = 3600 * 10**9
+
+
+class _BatchTrace:
+    """A process's batches share a trace, or they would crowd the requests out of every search."""
+
+    def __init__(self) -> None:
+        self._id = self._members = self._began_ns = 0
+        self._span_ids: object = None  # A forked child has others, and begins its own trace.
+
+    def id_for(self, members: int, time_ns: int) -> int:
+        is_full = self._members >= _MEMBERS_PER_TRACE or time_ns > self._began_ns + _TRACE_AGE_NS
+        if is_full or self._span_ids is not state.span_ids:
+            self._id, self._members, self._began_ns = ids.new_trace_id(), 0, time_ns
+            self._span_ids = state.span_ids
+        self._members += members
+        return self._id
+
+
+_batch_trace = _BatchTrace()
 
 
 class TimeCardList:
@@ -26,7 +49,8 @@ class TimeCardList:
         time_ns, members = now_ns(), list(_flattened(self.time_cards))
         if not members:
             return
-        batch = Span("batch", ids.new_trace_id(), ids.new_span_id(), None, time_ns, time_ns)
+        trace_id = _batch_trace.id_for(len(members), time_ns)
+        batch = Span("batch", trace_id, ids.new_span_id(), None, time_ns, time_ns)
         to_batch = (Link(batch.trace_id, batch.span_id, {LINK_KIND: BATCH}),)
         links, carrier = [], None
         for card in members:
