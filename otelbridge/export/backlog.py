@@ -64,6 +64,9 @@ def deliver_backlog(
     credentials = rules_of(settings).credentials
     pipelines, spans, runs, is_running = [], set(), set(), False
     for spool, manifest in spools:
+        spool.wait_for_watcher()
+        if not spool.path.exists():
+            continue
         theirs = manifest.rules.credentials if manifest.rules else ""
         if manifest.redacted:
             log.warning("otelbridge: skipped %s: only a run with `redact` may send it", spool.path)

@@ -27,6 +27,8 @@ def read_journals(trace_dir: Path) -> Iterator[Span | Sample]:
                 spool.path,
             )
             continue
+        if manifest and not manifest.traces_to:  # Its spans may be moving into a Chrome trace.
+            spool.wait_for_watcher()
         for journal in spool.journals():
             alive = journal.has_writer()
             journal = journal._replace(final=not alive)

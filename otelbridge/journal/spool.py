@@ -21,9 +21,11 @@ WRITER = ".writer"
 FLUSH = ".flush"
 MANIFEST = "manifest"
 SUCCESSOR = "standby"  # This file shows that the process that began the run has left the spool.
+WATCH = "exit.watch"  # The process that began the run locks this, and then its exit watcher.
 
 STATUS = struct.Struct("<QQ")
 _ABANDONED_S = 30  # A new journal is locked at once, unless its process is killed first.
+_WATCHER_S = 15  # An exit watcher gives up on a dead endpoint sooner than this.
 
 
 class Rules(Struct, frozen=True):
@@ -201,6 +203,14 @@ class Spool:
 
     def has_live_writers(self) -> bool:
         return any(journal.has_writer() for journal in self.journals())
+
+    def wait_for_watcher(self) -> None:
+        """A command that follows a killed job must not find its spans half delivered."""
+        deadline = time.monotonic() + _WATCHER_S
+        while self.is_local and time.monotonic() < deadline:
+            if self.has_live_writers() or not locks.is_held(self.path / WATCH):
+                return
+            time.sleep(0.05)
 
     def remove_journal(self, journal: Listing) -> None:
         for number in journal.segments:

@@ -58,7 +58,8 @@ static bool put_stage(Buffer *line, PyObject *strand, PyObject *trace, PyObject 
     put_byte(line, ','), ok &= put_scalar(line, SLOT(trace, TRACE.text));
     put_byte(line, ','), ok &= put_scalar(line, branch ? SLOT(branch, BRANCH.span_id) : root_id);
     put_byte(line, ','), ok &= put_scalar(line, name);
-    PUT_LITERAL(line, ",null,"), put_signed(line, start_ns);
+    /* The exporters' quick path wants the track in its own field, and not among the attributes. */
+    PUT_LITERAL(line, ",\"stages\","), put_signed(line, start_ns);
     PUT_LITERAL(line, ",{\"otelbridge.stage.from\":"), ok &= put_scalar(line, SLOT(strand, STRAND.key));
     ok &= ATTRIBUTE("stage.to", key);
     if (gpu != Py_None) ok &= ATTRIBUTE("gpu", gpu);
@@ -68,7 +69,6 @@ static bool put_stage(Buffer *line, PyObject *strand, PyObject *trace, PyObject 
         PUT_LITERAL(line, ",\"otelbridge.card.root\":\""), put_hex(line, (uint64_t)root);
         put_byte(line, '"');
     }
-    PUT_LITERAL(line, ",\"otelbridge.track\":\"stages\"");
     ok &= ATTRIBUTE("card.id", SLOT(strand, STRAND.card_id));
     put_byte(line, '}');
     if (details != Py_None) put_byte(line, ','), ok &= put_bytes(line, details);

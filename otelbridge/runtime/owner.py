@@ -27,6 +27,7 @@ from otelbridge.runtime import lifecycle, standby
 from otelbridge.runtime.lifecycle import Bridge
 from otelbridge.runtime.objects import Objects
 from otelbridge.runtime.run import VARIABLE, Run
+from otelbridge.runtime.watcher import ExitWatcher
 from otelbridge.runtime.writer import RunWriter
 from otelbridge.sdk import metrics, processor, providers
 from otelbridge.sdk.processor import JournalSpanProcessor
@@ -63,10 +64,11 @@ class Owner:
         options = Options(
             run.settings, run.rules, objects.redact, _processors(objects), self._instruments
         )
-        self._service = ExportService(options, lifecycle.restore_removed_journals)
+        self._service = ExportService(options, self._restore)
         manifest = spool.manifest() or run.manifest()
         self._pipeline = self._service.add(spool, manifest, lock, is_own=True, is_new=True)
         self._instruments.feed(partial(current_totals, self._pipeline.queues[METRICS]))
+        self._exit_watcher = ExitWatcher(run, spool)
         self._service.start()
         writer.spool, writer.wakeups = spool, self._service.wakeups
         os.environ[VARIABLE] = run.variable()
@@ -99,6 +101,7 @@ class Owner:
             if self._service.close():
                 standby.start(self._writer.run, self._pipeline.spool)
         finally:
+            self._exit_watcher.dismiss()
             self._writer.wakeups = self._processor.watchers = self._processor.catch_up = None
             Guarded(self.owned).shutdown()
         return self._pipeline.lost_nothing() and self._pipeline.is_complete
@@ -110,6 +113,10 @@ class Owner:
             self._processor.maker = "sdk"
             self._processor.watchers = Guarded([*_others(self._provider), *self._watchers])
             providers.keep_only(self._provider, self._processor)
+
+    def _restore(self) -> None:
+        lifecycle.restore_removed_journals()
+        self._exit_watcher.restore()
 
     def _catch_up(self, timeout_s: float) -> bool:
         return self._service.flush(timeout_s, PROCESSORS if self._provider else None)

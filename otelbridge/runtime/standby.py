@@ -15,53 +15,76 @@ from pathlib import Path
 
 from msgspec import json
 
+from otelbridge.config import IN_PROCESS
 from otelbridge.interrupts import reraise_if_from_signal
 from otelbridge.journal.locks import open_private
 from otelbridge.journal.spool import SUCCESSOR, Spool
 from otelbridge.notices import log, warn_once
 from otelbridge.runtime.run import VARIABLE, Run
 
+LAUNCH_ERRORS = (OSError, ValueError, RuntimeError, subprocess.SubprocessError)
 _HANDOVER = "OTELBRIDGE_STANDBY"
 _LINGER_S = 0.5
 # The second fork leaves no child for the writer to reap, or for Ray to kill along with it.
-_PROGRAM = f"""
+_PROGRAM = """
 import os, sys  # otelbridge standby deliverer
 if hasattr(os, "fork") and os.fork():
     os._exit(0)
-sys.path[:] = os.environ["{_HANDOVER}_PATH"].split(os.pathsep)
+{before}
+sys.path[:] = os.environ["{handover}_PATH"].split(os.pathsep)
 from otelbridge.runtime.standby import serve
 serve()
 """
 
 
-def start(run: Run, spool: Spool) -> None:
+def obstacle(run: Run) -> str | None:
+    """What keeps another process from delivering for this run."""
     settings = run.settings
-    if run.redact or (settings.chrome == "off" and not settings.traces and not settings.metrics):
-        warn_once(
-            "no standby",
-            "the process that called configure() is gone, and only it had the `redact` or the"
-            " processors for this run; the spans wait in %s",
-            spool.trace_dir,
-        )
+    if run.redact:
+        return "only the process that called configure() has its `redact`"
+    if settings.traces and settings.traces.protocol == IN_PROCESS:
+        return "only the process that made its exporter can use it"
+    if settings.chrome == "off" and not settings.traces and not settings.metrics:
+        return "only the process that called configure() has its span processors"
+    # In a frozen program or under uWSGI, starting `sys.executable` would start the job again.
+    name = os.path.basename(sys.executable or "").lower()
+    if getattr(sys, "frozen", False) or not ("python" in name or "pypy" in name):
+        return "`sys.executable` is not Python"
+    return None
+
+
+def start(run: Run, spool: Spool) -> None:
+    if why := obstacle(run):
+        message = "this run's deliverer is gone, and %s; the spans wait in %s"
+        warn_once("no standby", message, why, spool.trace_dir)
         return
-    environment = {name: value for name, value in os.environ.items() if name != VARIABLE}
-    environment[_HANDOVER] = os.fsdecode(json.encode([run, str(spool.path), str(spool.trace_dir)]))
-    environment[f"{_HANDOVER}_PATH"] = os.pathsep.join(map(os.path.abspath, map(str, sys.path)))
     try:
         os.close(open_private(spool.path / SUCCESSOR))
-        launcher = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,  # Whoever reads the job's pipes must not wait for us.
-            start_new_session=True,
-        )
-        if hasattr(os, "fork"):
-            launcher.wait(10)
-    except (OSError, RuntimeError, subprocess.SubprocessError) as error:
+        launch(run, spool)
+    except LAUNCH_ERRORS as error:
         reraise_if_from_signal(error)
         warn_once("standby", "cannot start a deliverer (%s); spans wait in %s", error, spool.path)
+
+
+def launch(run: Run, spool: Spool, before: str = "", *arguments: str) -> None:
+    """The new process runs the code in `before` first, and may end there."""
+    environment = {name: value for name, value in os.environ.items() if name != VARIABLE}
+    environment.update(run.exporter_variables)
+    environment[_HANDOVER] = os.fsdecode(json.encode([run, str(spool.path), str(spool.trace_dir)]))
+    paths = [*sys.path, Path(__file__).parents[2]]  # An editable install may need the last.
+    environment[f"{_HANDOVER}_PATH"] = os.pathsep.join(map(os.path.abspath, map(str, paths)))
+    program = _PROGRAM.format(before=before, handover=_HANDOVER)
+    launcher = subprocess.Popen(
+        # Without `site` it starts sooner, and runs none of the job's start-up hooks.
+        [sys.executable, "-S", "-c", program, *arguments],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,  # Whoever reads the job's pipes must not wait for us.
+        start_new_session=True,
+    )
+    if hasattr(os, "fork"):
+        launcher.wait(10)
 
 
 def serve() -> None:
@@ -75,7 +98,10 @@ def serve() -> None:
         from otelbridge.export.service import ExportService
 
         spool.create(run.manifest())
-        service = ExportService(Options(run.settings, run.rules))
+        spool.save(SUCCESSOR, b"")
+        # An exporter of the application's may have had credentials that no variable can hold.
+        options = Options(run.settings, run.rules, postpones_refusals=bool(run.exporter_variables))
+        service = ExportService(options)
         service.add(spool, spool.manifest() or run.manifest(), lock, is_own=True)
         service.start()
         while spool.has_live_writers():

@@ -264,7 +264,7 @@ def test_both_cores_write_the_same_marks_and_ticks():
             if root := span.attributes.get("otelbridge.card.root"):
                 span.attributes["otelbridge.card.root"] = places.get(int(root, 16))
             about = span.trace_id, places.get(span.parent_id), span.flags, span.attributes
-            print(json.dumps([span.name, *about]))
+            print(json.dumps([span.name, *about], sort_keys=True))
         for sample in seen.samples:
             print(json.dumps([sample.name, sample.attributes]))
     """
