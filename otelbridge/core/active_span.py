@@ -16,8 +16,8 @@ from otelbridge.core.clock import ticks
 from otelbridge.core.context import SPAN_KEY, Context, attach, current_context, detach
 from otelbridge.core.decorating import Function, decorate
 from otelbridge.core.spans import OpenSpan
-from otelbridge.core.traces import Parent, foreign_parent
-from otelbridge.formats.values import fits_json, plain, plain_attributes, text
+from otelbridge.core.traces import Parent, foreign_parent, new_root
+from otelbridge.formats.values import plain, plain_attributes, text
 from otelbridge.interrupts import reraise_if_from_signal, suppress
 from otelbridge.journal import codec
 from otelbridge.model import Attributes, Event, Link, Span, Status
@@ -32,7 +32,9 @@ class ActiveSpan(OpenSpan, api.Span):
     __slots__ = ("_attributes", "_copies", "_edited", "_is_stale", "_owner", "_token")
 
     def __init__(self, owner: Track, name: str, attributes: Attributes) -> None:
-        super().__init__(text(name), owner._history)
+        self.name, self.history = text(name), owner._history
+        self.is_open, self.context = False, None
+        self.below = None
         self.span_id = None  # It gets one when it is entered.
         self._owner = owner
         self._attributes = plain_attributes(attributes)
@@ -46,7 +48,7 @@ class ActiveSpan(OpenSpan, api.Span):
             return self._enter_copy()
         self.span_id = 0  # This comes first, so that another thread takes a copy.
         context = current_context()
-        self._begin(self._owner._parent(context, self.name))
+        self._begin(self._owner._enclosing(context, self.name) or new_root(self.name))
         self._make_current(context)
         return self
 
@@ -65,7 +67,10 @@ class ActiveSpan(OpenSpan, api.Span):
         if exc_val is not None and _is_failure(exc_val):
             self.record_exception(exc_val)
             self.set_status(api.StatusCode.ERROR, f"{type(exc_val).__name__}: {text(exc_val)}")
-        self._end(stopped)
+        if self._edited is not None and self.is_open:
+            self._rewrite_line(self._edited)
+        if self.span_id:
+            spans.end(self, stopped)
 
     def __call__(self, function: Function) -> Function:
         return decorate(function, self._copy)
@@ -73,20 +78,15 @@ class ActiveSpan(OpenSpan, api.Span):
     def _begin(self, parent: Parent, span_id: int | None = None, *links: Link) -> None:
         """Opens the span without making it current."""
         owner, attributes = self._owner, self._attributes
-        is_simple = not (span_id or links) and fits_json(attributes) and limits.allow(attributes)
-        spans.prepare(self, parent, owner._tid, owner._shift, attributes if is_simple else None)
+        is_simple = not links and limits.allow_as_json(attributes)
+        spans.prepare(
+            self, parent, owner._tid, owner._shift, attributes if is_simple else None, span_id
+        )
         if not is_simple:
             self._edited = edited = codec.span_of(self.line)
-            edited.span_id = self.span_id = span_id or self.span_id
             edited.attributes, edited.links = dict(attributes), links
             self._rewrite_line(edited)
         spans.begin(self)
-
-    def _end(self, stopped: int) -> None:
-        if self.is_open:
-            if self._edited is not None:
-                self._rewrite_line(self._edited)
-            spans.end(self, stopped)
 
     def _rewrite_line(self, edited: Span) -> None:
         limits.apply(edited)
@@ -94,7 +94,7 @@ class ActiveSpan(OpenSpan, api.Span):
 
     def _make_current(self, context: Any) -> None:
         self.context = context
-        self._token = attach(Context({**context, SPAN_KEY: self}))
+        self._token = attach(Context(context | {SPAN_KEY: self}))
 
     def _restore_context(self) -> None:
         token, self._token = self._token, None
@@ -109,8 +109,8 @@ class ActiveSpan(OpenSpan, api.Span):
             self._is_stale = True
             return
         context, self.context = self.context, None
-        if (fresh := without_stale_spans(context)) is not context:
-            attach(fresh)
+        if getattr(context.get(SPAN_KEY), "_is_stale", False) is True:
+            attach(without_stale_spans(context))
 
     def _copy(self, _: object = None) -> ActiveSpan:
         return type(self)(self._owner, self.name, self._attributes)
@@ -201,7 +201,11 @@ class ActiveSpan(OpenSpan, api.Span):
         self.add_event("exception", {**about, **(attributes or {})}, timestamp)
 
     def end(self, end_time: int | None = None) -> None:
-        self._target()._end(ticks() if end_time is None else int(end_time) - self._owner._shift)
+        stopped = ticks() if end_time is None else int(end_time) - self._owner._shift
+        if (span := self._target()).is_open:
+            if span._edited is not None:
+                span._rewrite_line(span._edited)
+            spans.end(span, stopped)
 
     def get_span_context(self) -> api.SpanContext:
         span = self._target()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, deque
+from collections.abc import Callable
+from itertools import repeat
 from typing import Any
 
 from msgspec import Raw
@@ -56,11 +58,14 @@ _registry: dict[int, OpenSpan] = {}
 _seen_in_copies = IdSet()
 
 
-def open_spans() -> dict[int, OpenSpan]:
-    """The registry of open spans by id, in the order in which they began."""
-    if native.accelerator:
-        native.accelerator.complete_registry()
+def _completed_registry() -> dict[int, OpenSpan]:
+    native.accelerator.complete_registry()
     return _registry
+
+
+# This gives the registry of open spans by id, in the order in which they began.
+open_spans: Callable[[], dict[int, OpenSpan]]
+open_spans = _completed_registry if native.accelerator else repeat(_registry).__next__
 
 
 def prepare(
@@ -69,18 +74,18 @@ def prepare(
     track: int | str,
     shift_ns: int,
     attributes: Attributes | None = None,
+    span_id: int | None = None,
 ) -> None:
     """Gives a span its id, its start and its line. JSON must be able to hold the attributes."""
     trace = parent.trace
     span.trace, span.is_exported = trace.local or trace, trace.sampled
-    span.span_id = span_id = next(state.span_ids)
+    span.span_id = span_id = span_id or next(state.span_ids)
     span.started = started = ticks()
-    record: tuple[Any, ...]
-    record = span_id, trace.text, parent.span_id, span.name, track, started + shift_ns
+    record = [span_id, trace.text, parent.span_id, span.name, track, started + shift_ns]
     if trace.details is not None:
-        record = *record, attributes, Raw(trace.details)
+        record += attributes, Raw(trace.details)
     elif attributes is not None:
-        record = *record, attributes
+        record.append(attributes)
     span.line = encode_lines((record,))
 
 

@@ -40,7 +40,7 @@ class Track:
         self._tid: int | str = 0
         self._shift = ANCHOR_NS  # This turns ticks into the track's own epoch time.
         self._history = History(keep)
-        self._key = object()  # Stacks are kept under this, so that they do not keep the track alive.
+        self._key = object()  # As the key of its stacks, this does not keep the track alive.
         self._not_open: dict[str, int] = {}  # No span of this name began before these ticks.
 
     def start(self, name: str) -> None:
@@ -81,9 +81,12 @@ class Track:
         return ActiveSpan(self, name, attributes)
 
     def _parent(self, context: Any, name: str) -> Parent:
+        return self._enclosing(context, name) or new_root(name)
+
+    def _enclosing(self, context: Any, name: str) -> Parent | None:
         thread, tops = stacks.get()
         top = topmost_open(tops.get(self._key)) if tops and thread == get_ident() else None
-        return innermost(context, top, name)
+        return top if top and not _is_later(context, top) else current_parent(context, name)
 
     def _search_and_end(self, top: OpenSpan | None, name: str, stopped: int) -> bool:
         """Looks down the caller's own stack, and then in those of other threads and tasks."""

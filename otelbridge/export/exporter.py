@@ -111,6 +111,10 @@ class Exporter(ABC):
     def flush(self, *, forced: bool, commit: Callable[[], None]) -> None:  # noqa: B027
         """Ends a round. It is `forced` if someone is waiting, and `commit` saves the checkpoint."""
 
+    def can_wait(self) -> bool:
+        """Whether a round that nobody is waiting for may be left out."""
+        return False
+
     def note_in(self, checkpoint: Checkpoint) -> None:  # noqa: B027
         """Adds what it must remember, which is then saved together with the cursors."""
 

@@ -8,6 +8,7 @@ import time
 import zlib
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import requests
@@ -39,6 +40,7 @@ class HttpTransport:
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
         self._connection = http_connection(destination)
+        self._prepared: tuple[str, requests.PreparedRequest, Any] | None = None
         guard_sockets(self._connection.session)
 
     def send(self, body: bytes) -> Receipt:
@@ -61,14 +63,19 @@ class HttpTransport:
         connection = self._connection
         # The exceptions' own texts hold the URL, with whatever is secret in it.
         try:
-            response: requests.Response = connection.session.post(
-                url,
-                data=body,
-                headers=connection.headers,
-                timeout=connection.timeout_s,
-                verify=connection.verify,
-                cert=connection.certificate,
-                allow_redirects=False,
+            # Reading proxies and .netrc from the environment costs more than the request itself.
+            if self._prepared is None or self._prepared[0] != url:
+                request = requests.Request("POST", url, connection.headers)
+                options = connection.session.merge_environment_settings(
+                    url, {}, None, connection.verify, connection.certificate
+                )
+                self._prepared = url, connection.session.prepare_request(request), options
+            _, template, options = self._prepared
+            prepared = template.copy()
+            prepared.prepare_body(body, None)
+            prepared.prepare_cookies(connection.session.cookies)
+            response: requests.Response = connection.session.send(
+                prepared, timeout=connection.timeout_s, allow_redirects=False, **options
             )
         except (OSError, ValueError) as error:
             root = _root_cause(error)

@@ -35,6 +35,8 @@ class JournalQueue(Queue):
         self._committing = threading.RLock()
 
     def drain(self, *, forced: bool = False) -> None:
+        if not forced and self.exporter.can_wait():
+            return
         self.catch_up()
         try:
             self.exporter.flush(forced=forced, commit=self._save_progress)

@@ -25,6 +25,7 @@ from otelbridge.journal.spool import Manifest, Spool
 from otelbridge.notices import Notices
 
 _TICK_S = 0.25
+_QUIET_TICK_S = 1.0  # With no other process in the run, and no trouble, nothing is urgent.
 _HEARTBEAT_S = 1.0
 _ADOPTION_PERIOD_S = 30.0
 
@@ -52,9 +53,10 @@ class ExportService:
         self._requests: dict[Path, int] = {}  # These are other processes' flushes.
         self._round_at = time.monotonic() + options.settings.span_delay_s
         self._adopt_at = self._heartbeat_at = self._swept_at = self._adopted_at = 0.0
+        self._tick_s = _TICK_S
         self._news: int | None = None
         self._notices = Notices()
-        self._is_closed = False
+        self._is_closed = self._is_alone = False
 
     def add(
         self,
@@ -151,7 +153,7 @@ class ExportService:
     def _schedule(self) -> None:
         while True:
             with suppress(Empty):
-                self.wakeups.get(timeout=min(_TICK_S, self._options.settings.span_delay_s))
+                self.wakeups.get(timeout=min(self._tick_s, self._options.settings.span_delay_s))
                 while True:
                     self.wakeups.get_nowait()
             with self._scheduling:
@@ -194,7 +196,9 @@ class ExportService:
         if own is None or self._news == before:
             return False
         self._note_requests(own)
-        return any(len(journal.segments) > 1 for journal in own.journals())
+        journals = own.journals()
+        self._is_alone = len(journals) <= 2
+        return any(len(journal.segments) > 1 for journal in journals)
 
     def _note_requests(self, own: Pipeline) -> None:
         for request in own.spool.flush_requests():
@@ -226,6 +230,8 @@ class ExportService:
 
     def _watch_endpoints(self) -> None:
         trouble = next(filter(None, map(self.trouble, self._endpoints)), None)
+        is_quiet = self._is_alone and not trouble and not self._requests
+        self._tick_s = _QUIET_TICK_S if is_quiet else _TICK_S
         for pipeline in self._pipelines:
             chrome = pipeline.queues[CHROME].exporter if CHROME in pipeline.queues else None
             if trouble and isinstance(chrome, FallbackExporter):

@@ -165,6 +165,9 @@ class Spool:
         draft = self.path / f"{os.urandom(8).hex()}.draft"
         try:
             with open(draft, "wb", opener=locks.open_private) as file:
+                # With its blocks reserved, ext4 does not write the file out when it is renamed.
+                with suppress(AttributeError, OSError):
+                    os.posix_fallocate(file.fileno(), 0, len(content))
                 file.write(content)
             draft.replace(self.path / name)
         except OSError:

@@ -78,4 +78,5 @@ PyObject *count_ends(PyObject *module, PyObject *data);
 PyObject *group_timings(PyObject *module, PyObject *data);
 PyObject *otlp_spans(PyObject *module, PyObject *data);
 PyObject *accelerate_spans(PyObject *module, PyObject *track_class);
+PyObject *accelerate_collection(PyObject *module, PyObject *collection_class);
 PyObject *accelerate_timers(PyObject *module, PyObject *timer_class);

@@ -62,6 +62,7 @@ static PyMethodDef functions[] = {
     {"otlp_spans", otlp_spans, METH_O, "Gives encoded spans, their number, and the other lines."},
     {"accelerate_spans", accelerate_spans, METH_O, "Replaces methods of Track and ActiveSpan."},
     {"accelerate_timers", accelerate_timers, METH_O, "Replaces Timer's methods; returns `sample`."},
+    {"accelerate_collection", accelerate_collection, METH_O, "Replaces TimerCollection.record."},
     {0},
 };
 

@@ -80,7 +80,7 @@ bool is_ready(PyObject *track, PyObject *name) {
            PyDict_GET_SIZE(open_spans) + newest_count < max_open_spans;
 }
 
-/* This is `limits.allow`. The first two limits are those on the count and on the length. */
+/* This is `limits.allow_as_json`, but for the JSON. The first two limits are those on the count and on the length. */
 bool limits_allow(PyObject *attributes) {
     PyObject *limits = SLOT(state, STATE.limits);
     Py_ssize_t size = PyDict_GET_SIZE(attributes);
@@ -146,7 +146,7 @@ static PyObject *new_trace(PyObject *bound) {
 }
 
 /* The common cases of `innermost`: one of our own spans, None for a new trace, or else NULL. */
-static PyObject *own_parent(PyObject *context, PyObject *top) {
+PyObject *own_parent(PyObject *context, PyObject *top) {
     if (top && SLOT(top, SPAN.context) == context) return top;
     PyObject *current = current_span(context);
     if (!current) return top ? top : Py_None;
@@ -162,6 +162,10 @@ static PyObject *own_parent(PyObject *context, PyObject *top) {
     return current_started >= top_started ? current : top;
 }
 
+bool is_parent(PyObject *parent) {
+    return IS_A(Parent, parent) && IS_A(Trace, SLOT(parent, SPAN.trace)) && SLOT(parent, SPAN.span_id);
+}
+
 /* Returns a new reference to the parent's trace, and gives one to the parent's id. */
 static PyObject *find_parent(PyObject *context, PyObject *top, PyObject *name, PyObject **id) {
     PyObject *parent = Py_XNewRef(own_parent(context, top)), *trace = NULL;
@@ -173,8 +177,7 @@ static PyObject *find_parent(PyObject *context, PyObject *top, PyObject *name, P
             PyObject *arguments[] = {context, top ? top : Py_None, name};
             Py_XSETREF(parent, PyObject_Vectorcall(innermost, arguments, 3, NULL));
         }
-        if (IS_A(Parent, parent) && IS_A(Trace, SLOT(parent, SPAN.trace)) &&
-            SLOT(parent, SPAN.span_id)) {
+        if (is_parent(parent)) {
             trace = Py_NewRef(SLOT(parent, SPAN.trace));
             *id = Py_NewRef(SLOT(parent, SPAN.span_id));
         } else if (parent) {
@@ -191,6 +194,17 @@ static inline bool put_id(Buffer *line, PyObject *id) {
     unsigned long number = PyLong_AsUnsignedLong(id);
     put_unsigned(line, number);
     return number == ULONG_MAX && PyErr_Occurred() ? (PyErr_Clear(), false) : true;
+}
+
+void put_exemplar(Buffer *line, PyObject *span) {
+    PyObject *trace = is_parent(span) ? SLOT(span, SPAN.trace) : NULL;
+    if (trace && SLOT(trace, TRACE.sampled) == Py_True) {
+        put_byte(line, '['), put_scalar(line, SLOT(trace, TRACE.text));
+        put_byte(line, ','), put_id(line, SLOT(span, SPAN.span_id));
+        put_byte(line, ']');
+    } else {
+        PUT_LITERAL(line, "null");
+    }
 }
 
 bool put_attributes(Buffer *line, PyObject *attributes) {
@@ -231,15 +245,24 @@ static bool put_record(Buffer *line, PyObject *span, PyObject *trace, PyObject *
 /* This also finds the parent. The caller must own `context` and `top`. */
 Outcome prepare(PyObject *span, PyObject *track, PyObject *context, PyObject *top,
                 const Buffer *attributes) {
-    int64_t shift, start_ns;
-    if (!as_int64(SLOT(track, TRACK.shift), &shift)) return UNCOMMON;
     PyObject *parent_id = NULL;
     PyObject *trace = find_parent(context, top, SLOT(span, SPAN.name), &parent_id);
     if (!trace) return FAILED;
+    Outcome outcome = prepare_under(span, track, trace, parent_id, NULL, attributes);
+    Py_DECREF(trace);
+    Py_DECREF(parent_id);
+    return outcome;
+}
+
+/* The span gets the next id if `id` is NULL. */
+Outcome prepare_under(PyObject *span, PyObject *track, PyObject *trace, PyObject *parent_id,
+                      PyObject *id, const Buffer *attributes) {
+    int64_t shift, start_ns;
+    if (!as_int64(SLOT(track, TRACK.shift), &shift)) return UNCOMMON;
     PyObject *local = SLOT(trace, TRACE.local);
     set_slot(span, SPAN.trace, local == Py_None ? trace : local);
     set_slot(span, SPAN.is_exported, SLOT(trace, TRACE.sampled));
-    Py_XSETREF(SLOT(span, SPAN.span_id), PyIter_Next(SLOT(state, STATE.span_ids)));
+    Py_XSETREF(SLOT(span, SPAN.span_id), id ? Py_NewRef(id) : PyIter_Next(SLOT(state, STATE.span_ids)));
     int64_t started = ticks();
     Py_XSETREF(SLOT(span, SPAN.started), PyLong_FromLongLong(started));
 
@@ -253,8 +276,6 @@ Outcome prepare(PyObject *span, PyObject *track, PyObject *context, PyObject *to
     } else {
         buffer_free(&line);
     }
-    Py_DECREF(trace);
-    Py_DECREF(parent_id);
     return outcome;
 }
 

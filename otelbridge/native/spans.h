@@ -27,10 +27,16 @@ PyObject *new_span(PyObject *type, PyObject *track, PyObject *name, PyObject *co
 PyObject *topmost_open(PyObject *span);
 PyObject *current_span(PyObject *context);
 bool is_ready(PyObject *track, PyObject *name);
+bool is_parent(PyObject *parent);
 bool limits_allow(PyObject *attributes);
 bool put_attributes(Buffer *line, PyObject *attributes);
 Outcome prepare(PyObject *span, PyObject *track, PyObject *context, PyObject *top,
                 const Buffer *attributes);
+Outcome prepare_under(PyObject *span, PyObject *track, PyObject *trace, PyObject *parent_id,
+                      PyObject *id, const Buffer *attributes);
+void put_exemplar(Buffer *line, PyObject *span);
+PyObject *own_parent(PyObject *context, PyObject *top);
+PyObject *current_own_span(void);
 Outcome begin(PyObject *span);
 Outcome end(PyObject *span, int64_t stopped);
 Outcome write_ended(PyObject *span, int64_t duration);

@@ -1,11 +1,12 @@
 /* `Timer`'s blocks and `sample`. This follows core/samples.py. */
 
-#include "accelerator.h"
+#include "spans.h"
 
 static struct { Py_ssize_t exemplar_due, samples, series, slowest, started; } TIMER;
-static struct { PyObject *enter, *exit, *sample; } original;
+static struct { PyObject *enter, *exit, *sample, *record; } original;
 static PyObject *SAMPLES, *running_blocks, *export_name, *count_name, *total_name;
-static int64_t anchor_ns;
+static PyObject *enabled_name, *timers_name;
+static int64_t anchor_ns, exemplar_period_ns;
 
 static bool is_outermost(void) {
     PyObject *blocks = NULL;
@@ -45,13 +46,31 @@ static int store(PyObject *fields, PyObject *name, PyObject *value) {
     return result;
 }
 
+/* This is `Timer._export`, where the current span is none or one of ours. */
+static PyObject *export_slowest(PyObject *timer, PyObject *seconds, int64_t stopped, bool is_due) {
+    PyObject *parent = current_own_span();
+    if (!parent) return PyObject_CallMethodOneArg(timer, export_name, seconds);
+    Buffer line;
+    start_line(&line, SLOT(timer, TIMER.series), stopped);
+    put_scalar(&line, seconds);
+    put_byte(&line, ',');
+    put_exemplar(&line, parent);
+    Py_DECREF(parent);
+    set_slot(timer, TIMER.slowest, seconds);
+    PyObject *due = is_due ? PyLong_FromLongLong(stopped + exemplar_period_ns) : NULL;
+    if (due) Py_SETREF(SLOT(timer, TIMER.exemplar_due), due);
+    line.failed |= is_due && !due;
+    return finish_line(&line);
+}
+
 static PyObject *export(PyObject *timer, PyObject *seconds, int64_t started, int64_t stopped) {
     PyObject *series = SLOT(timer, TIMER.series), *slowest = SLOT(timer, TIMER.slowest);
     int64_t due;
     if (!IS(Bytes, series) || !is_live(SAMPLES)) Py_RETURN_NONE;
-    if (!IS(Float, slowest) || PyFloat_AS_DOUBLE(seconds) > PyFloat_AS_DOUBLE(slowest) ||
-        !as_int64(SLOT(timer, TIMER.exemplar_due), &due) || stopped > due)
+    if (!IS(Float, slowest) || !as_int64(SLOT(timer, TIMER.exemplar_due), &due))
         return PyObject_CallMethodOneArg(timer, export_name, seconds);
+    if (stopped > due || PyFloat_AS_DOUBLE(seconds) > PyFloat_AS_DOUBLE(slowest))
+        return export_slowest(timer, seconds, stopped, stopped > due);
     Buffer line;
     start_line(&line, series, stopped);
     put_signed(&line, stopped - started);
@@ -93,11 +112,30 @@ static METHOD(sample) {
     return PyObject_Vectorcall(original.sample, args, (size_t)count, keywords);
 }
 
+static METHOD(collection_record) {
+    PyObject *fields = PyObject_GenericGetDict(self, NULL), *timer = NULL;
+    if (!fields) return NULL;
+    PyObject *timers = PyDict_GetItem(fields, timers_name);
+    if (count == 1 && !keywords && IS(Unicode, args[0]) && IS(Dict, timers) &&
+        PyDict_GetItem(fields, enabled_name) == Py_True)
+        timer = Py_XNewRef(PyDict_GetItem(timers, args[0]));
+    Py_DECREF(fields);
+    return timer ? timer : call_original(original.record, self, args, count, keywords);
+}
+
 static PyMethodDef methods[] = {
     METHOD_ENTRY("__enter__", timer_enter, "__enter__($self)\n--\n\n"),
     METHOD_ENTRY("__exit__", timer_exit, "__exit__($self, exc_type, exc_val, exc_tb)\n--\n\n"),
     METHOD_ENTRY("sample", sample, "sample(series, value, *rest)\n--\n\n"),
+    METHOD_ENTRY("record", collection_record, "record($self, key)\n--\n\nThe timer for this key."),
 };
+
+PyObject *accelerate_collection(PyObject *Py_UNUSED(module), PyObject *TimerCollection) {
+    enabled_name = PyUnicode_InternFromString("_enabled");
+    timers_name = PyUnicode_InternFromString("_timers");
+    original.record = replace_method(TimerCollection, &methods[3]);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
 
 PyObject *accelerate_timers(PyObject *Py_UNUSED(module), PyObject *Timer) {
     bind_values(), bind_streams();
@@ -110,6 +148,7 @@ PyObject *accelerate_timers(PyObject *Py_UNUSED(module), PyObject *Timer) {
     running_blocks = import_from("otelbridge.core.samples", "running_blocks");
     original.sample = import_from("otelbridge.core.samples", "sample");
     as_int64(import_from("otelbridge.core.clock", "ANCHOR_NS"), &anchor_ns);
+    as_int64(import_from("otelbridge.core.samples", "_EXEMPLAR_PERIOD_NS"), &exemplar_period_ns);
     if (PyErr_Occurred()) return NULL;
     export_name = PyUnicode_InternFromString("_export");
     count_name = PyUnicode_InternFromString("count");

@@ -2,7 +2,7 @@
 
 #include "spans.h"
 
-static struct { PyObject *start, *end, *event, *span, *enter, *exit; } original;
+static struct { PyObject *start, *end, *event, *span, *enter, *exit, *begin, *init, *make_current; } original;
 static PyObject *Track, *Context, *context_variable, *stacks, *running_loop;
 static PyObject *asyncio_events, *no_arguments;
 static int64_t max_stacks;
@@ -15,6 +15,14 @@ static PyObject *get(PyObject *variable) {
     PyObject *value = NULL;
     PyContextVar_Get(variable, NULL, &value); /* Both variables have a default. */
     return value;
+}
+
+/* Returns a new reference to the current span or to None. NULL leaves the matter to Python. */
+PyObject *current_own_span(void) {
+    PyObject *context = original.start ? get(context_variable) : NULL;
+    PyObject *span = context ? Py_XNewRef(own_parent(context, NULL)) : NULL;
+    Py_XDECREF(context);
+    return span;
 }
 
 /* Returns a new reference to this thread's tops of stacks, or NULL if it has none yet. */
@@ -129,6 +137,31 @@ static METHOD(track_event) {
     return RESULT(outcome, Py_None, event);
 }
 
+static void init_active_span(PyObject *span, PyObject *track, PyObject *attributes) {
+    set_slot(span, SPAN.span_id, Py_None);
+    set_slot(span, SPAN.owner, track);
+    set_slot(span, SPAN.attributes, attributes);
+    set_slot(span, SPAN.token, Py_None);
+    set_slot(span, SPAN.edited, Py_None);
+    set_slot(span, SPAN.copies, Py_None);
+    set_slot(span, SPAN.is_stale, Py_False);
+}
+
+static METHOD(span_init) {
+    bool is_common = count == 3 && !keywords && IS_A(Track, args[0]) &&
+                     is_ready(args[0], args[1]) && IS(Dict, args[2]);
+    PyObject *key, *value;
+    for (Py_ssize_t position = 0; is_common && PyDict_Next(args[2], &position, &key, &value);)
+        is_common = IS(Unicode, key) && is_scalar(key) && is_scalar(value);
+    if (!is_common) return call_original(original.init, self, args, count, keywords);
+    PyObject *attributes = PyDict_Copy(args[2]);
+    if (!attributes) return NULL;
+    init_span(self, args[0], args[1], Py_None);
+    init_active_span(self, args[0], attributes);
+    Py_DECREF(attributes);
+    Py_RETURN_NONE;
+}
+
 static METHOD(track_span) {
     Py_ssize_t size = keywords ? PyTuple_GET_SIZE(keywords) : 0;
     bool is_common = count == 1 && is_ready(self, args[0]);
@@ -141,15 +174,7 @@ static METHOD(track_span) {
         if (PyDict_SetItem(attributes, PyTuple_GET_ITEM(keywords, i), args[1 + i]) < 0)
             Py_CLEAR(attributes);
     PyObject *span = attributes ? new_span(ActiveSpan, self, args[0], Py_None) : NULL;
-    if (span) {
-        set_slot(span, SPAN.span_id, Py_None);
-        set_slot(span, SPAN.owner, self);
-        set_slot(span, SPAN.attributes, attributes);
-        set_slot(span, SPAN.token, Py_None);
-        set_slot(span, SPAN.edited, Py_None);
-        set_slot(span, SPAN.copies, Py_None);
-        set_slot(span, SPAN.is_stale, Py_False);
-    }
+    if (span) init_active_span(span, self, attributes);
     Py_XDECREF(attributes);
     return span;
 }
@@ -168,13 +193,38 @@ static Outcome make_current(PyObject *span, PyObject *context) {
     return DONE;
 }
 
-static METHOD(span_enter) {
-    PyObject *track = SLOT(self, SPAN.owner), *attributes = SLOT(self, SPAN.attributes);
+static METHOD(span_make_current) {
+    bool is_common = count == 1 && !keywords && PyDict_Check(args[0]);
+    Outcome outcome = is_common ? make_current(self, args[0]) : UNCOMMON;
+    return RESULT(outcome, Py_None, make_current);
+}
+
+/* False unless C can begin this span. The caller frees `encoded` in either case. */
+static bool encode_attributes(PyObject *span, Buffer *encoded) {
+    PyObject *track = SLOT(span, SPAN.owner), *attributes = SLOT(span, SPAN.attributes);
+    buffer_init(encoded);
+    return IS_A(Track, track) && is_ready(track, SLOT(span, SPAN.name)) && IS(Dict, attributes) &&
+           limits_allow(attributes) && put_attributes(encoded, attributes) && !encoded->failed;
+}
+
+static METHOD(span_begin) {
     Buffer encoded;
-    buffer_init(&encoded);
-    if (count || keywords || SLOT(self, SPAN.span_id) != Py_None || !IS_A(Track, track) ||
-        !is_ready(track, SLOT(self, SPAN.name)) || !IS(Dict, attributes) ||
-        !limits_allow(attributes) || !put_attributes(&encoded, attributes) || encoded.failed) {
+    Outcome outcome = UNCOMMON;
+    PyObject *id = count == 2 && args[1] != Py_None ? args[1] : NULL;
+    if (encode_attributes(self, &encoded) && (count == 1 || count == 2) && !keywords &&
+        is_parent(args[0]) && (!id || IS(Long, id)))
+        outcome = prepare_under(self, SLOT(self, SPAN.owner), SLOT(args[0], SPAN.trace),
+                                SLOT(args[0], SPAN.span_id), id, &encoded);
+    buffer_free(&encoded);
+    if (outcome == DONE) outcome = begin(self);
+    return RESULT(outcome, Py_None, begin);
+}
+
+static METHOD(span_enter) {
+    PyObject *track = SLOT(self, SPAN.owner);
+    Buffer encoded;
+    if (!encode_attributes(self, &encoded) || count || keywords ||
+        SLOT(self, SPAN.span_id) != Py_None) {
         buffer_free(&encoded);
         return call_original(original.enter, self, args, count, keywords);
     }
@@ -216,7 +266,8 @@ static METHOD(span_exit) {
     int64_t stopped = ticks();
     Outcome outcome = UNCOMMON;
     if (count == 3 && !keywords && args[1] == Py_None && SLOT(self, SPAN.copies) == Py_None &&
-        SLOT(self, SPAN.edited) == Py_None && restore_context(self))
+        SLOT(self, SPAN.edited) == Py_None &&
+        (SLOT(self, SPAN.token) == Py_None || restore_context(self)))
         outcome = end(self, stopped);
     return RESULT(outcome, Py_None, exit);
 }
@@ -232,6 +283,9 @@ static PyMethodDef methods[] = {
                  "A context manager and decorator, current in OpenTelemetry's context while open."),
     METHOD_ENTRY("__enter__", span_enter, "__enter__($self)\n--\n\n"),
     METHOD_ENTRY("__exit__", span_exit, "__exit__($self, exc_type, exc_val, exc_tb)\n--\n\n"),
+    METHOD_ENTRY("_begin", span_begin, "_begin($self, parent, span_id=None, *links)\n--\n\n"),
+    METHOD_ENTRY("__init__", span_init, "__init__($self, owner, name, attributes)\n--\n\n"),
+    METHOD_ENTRY("_make_current", span_make_current, "_make_current($self, context)\n--\n\n"),
 };
 
 PyObject *accelerate_spans(PyObject *Py_UNUSED(module), PyObject *track_class) {
@@ -256,5 +310,8 @@ PyObject *accelerate_spans(PyObject *Py_UNUSED(module), PyObject *track_class) {
     original.span = replace_method(Track, &methods[3]);
     original.enter = replace_method(ActiveSpan, &methods[4]);
     original.exit = replace_method(ActiveSpan, &methods[5]);
+    original.begin = replace_method(ActiveSpan, &methods[6]);
+    original.init = replace_method(ActiveSpan, &methods[7]);
+    original.make_current = replace_method(ActiveSpan, &methods[8]);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }

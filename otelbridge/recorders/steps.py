@@ -18,14 +18,15 @@ from otelbridge.core.active_span import ActiveSpan
 from otelbridge.core.clock import ticks
 from otelbridge.core.context import current_context
 from otelbridge.core.state import SAMPLES, SPANS, Launch, state
-from otelbridge.core.traces import Parent
+from otelbridge.core.traces import Parent, Trace
 from otelbridge.model import ENCLOSING, LINK_KIND, RANK, STEP, Link
 
 
 class Step(Struct, gc=False):
     """When a step ran, for work that is reported later or from another thread."""
 
-    span: Parent
+    trace: Trace
+    span_id: int
     started: int  # This and `stopped` are in ticks.
     timeline: Any  # This is a weak reference.
     tid: int | str
@@ -33,10 +34,18 @@ class Step(Struct, gc=False):
     thread: int
     stopped: int | None = None
 
+    @property
+    def span(self) -> Parent:
+        return Parent(self.trace, self.span_id)
+
 
 recent: deque[Step] = deque(maxlen=4096)  # a profile covers far fewer
 _running: dict[int, Step] = {}
 _series = count()
+# Each 64 bits of this are the fraction of a square root, so its multiples spread evenly, and a
+# sampler that compares trace ids takes its share of any stretch of steps.
+_STRIDE = 0xBB67AE8584CAA73B_6A09E667F3BCC908_9E3779B97F4A7C15
+_TRACE_BITS, _SPAN_BITS = 2**128 - 1, 2**63 - 1
 
 
 def running() -> Step | None:
@@ -50,12 +59,11 @@ class StepCounter:
     """Tells one timeline's steps apart from its earlier ones, and from other timelines'."""
 
     def __init__(self) -> None:
-        from hashlib import blake2b  # which loads OpenSSL, so only for those who use steps
-
-        self._hash = blake2b
         self._series = next(_series)
         self._lap = 0
         self._last: Any = None
+        self._seeded_for: object = None
+        self._seed = 0
 
     def ids(self, attempt: str, step: Any) -> tuple[int, int]:
         """Those of the step's trace and of its root."""
@@ -64,9 +72,17 @@ class StepCounter:
         except TypeError:
             self._lap += 1
         self._last = step
-        name = f"{attempt}/{self._series}/{self._lap}/{step}"
-        digest = self._hash(name.encode(errors="replace"), digest_size=24).digest()
-        return int.from_bytes(digest[:16], "big"), int.from_bytes(digest[16:], "big") >> 1 | 1
+        is_number = type(step) is int
+        # Hashing each step would cost more than its span, so numbered ones share a lap's hash.
+        lap = attempt, self._lap, None if is_number else str(step)
+        if lap != self._seeded_for:
+            from hashlib import blake2b  # This loads OpenSSL, so only those who use steps do it.
+
+            name = f"{self._series}/{lap}".encode(errors="replace")
+            self._seeded_for = lap
+            self._seed = int.from_bytes(blake2b(name, digest_size=24).digest(), "big")
+        bits = self._seed + (step * _STRIDE if is_number else 0)
+        return bits & _TRACE_BITS or 1, bits >> 128 & _SPAN_BITS | 1
 
 
 class StepSpan(ActiveSpan):
@@ -83,28 +99,32 @@ class StepSpan(ActiveSpan):
         timeline, context = self._owner, current_context()
         if timeline._steps is None:
             timeline._steps = StepCounter()
-        attempt, rank = _attempt_and_rank()
+        *_, rank, attempt = state.launch
+        if rank is None or attempt is None:
+            attempt, rank = _attempt_and_rank()
         trace_id, root_id = timeline._steps.ids(attempt, self._attributes[STEP])
         trace = traces.decide(trace_id, "step")
 
-        around = timeline._parent(context, "step")
         links: tuple[Link, ...] = ()
-        if around.span_id is not None:
+        if around := timeline._enclosing(context, "step"):
             links = (Link(around.trace.id, around.span_id, {LINK_KIND: ENCLOSING}),)
         if rank == 0:
-            attributes = {key: value for key, value in self._attributes.items() if key != RANK}
-            self._root = ActiveSpan(timeline, "step", attributes)
-            self._root._begin(Parent(trace, None), root_id, *links)
-            links = ()
+            parent: Parent = (root := ActiveSpan(timeline, "step", self._attributes))
+            root._attributes.pop(RANK, None)
+            root._begin(Parent(trace, None), root_id, *links)
+            self._root, links = root, ()
+        else:
+            parent = Parent(trace, root_id)
         self._attributes = {**self._attributes, RANK: rank}
-        self._begin(Parent(trace, root_id), None, *links)
+        self._begin(parent, None, *links)
         self._make_current(context)
         self._step = _running[self.span_id] = Step(
-            Parent(trace, self.span_id),
+            trace,
+            self.span_id,
             self.started,
             weakref.ref(timeline),
             timeline._tid,
-            timeline.offset,
+            timeline._offset,
             threading.get_native_id(),
         )
         recent.append(self._step)
@@ -116,7 +136,7 @@ class StepSpan(ActiveSpan):
         exc_val: BaseException | None,
         exc_tb: TracebackType | None,
     ) -> None:
-        if copy := self._take_copy():
+        if self._copies and (copy := self._take_copy()):
             copy.__exit__(exc_type, exc_val, exc_tb)
             return
         self._step.stopped = ticks()

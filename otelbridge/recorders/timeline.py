@@ -63,7 +63,7 @@ class Timeline(Track):
 
     def step(self, n: int, /, **attributes: Any) -> ActiveSpan:
         """As `span`, but in one trace with step `n` of every other rank."""
-        return StepSpan(self, "rank", {**attributes, STEP: plain(n)})
+        return StepSpan(self, "rank", {**attributes, STEP: n})
 
     @property
     def events(self) -> list[tuple[int | str, str, str, float]]:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
+from otelbridge import native
 from otelbridge.core import samples
 from otelbridge.core.clock import ticks
 from otelbridge.core.decorating import Function, decorate
@@ -148,6 +149,7 @@ class TimerCollection:
         self._enabled = True
 
     def record(self, key: Hashable) -> TimerStat:
+        """The timer for this key."""
         if not self._enabled:
             return _IDLE
         timer = self._timers.get(key)
@@ -176,3 +178,7 @@ class TimerCollection:
                 if last:
                     figures[f"last_{key}_s"] = latest
         return figures
+
+
+if native.accelerator:
+    native.accelerator.accelerate_collection(TimerCollection)

@@ -1,11 +1,9 @@
-"""The journal's lines, and its two roads to OTLP."""
+"""The journal's lines."""
 
 from hypothesis import given
 from hypothesis import strategies as st
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otelbridge import Timeline, TimerCollection, testing
-from otelbridge.formats.otlp.encode import TraceRequest, encode_spans
 from otelbridge.journal import codec
 from tests.support import strategies
 
@@ -15,33 +13,6 @@ def test_any_span_survives_the_journal(span):
     span.end_ns = max(span.start_ns, span.end_ns)
     decoded = codec.decode_spans(codec.line_of(span), span.resource)
     assert repr(decoded) == repr(codec.Decoded([span], {}, 0))
-
-
-def official(body):
-    request = ExportTraceServiceRequest.FromString(body)
-    spans = [
-        s for group in request.resource_spans for scope in group.scope_spans for s in scope.spans
-    ]
-    for span in spans:
-        span.attributes.sort(key=lambda pair: pair.key)
-    return sorted(span.SerializeToString() for span in spans)
-
-
-@given(
-    st.lists(st.tuples(strategies.texts, strategies.attributes), max_size=5),
-    st.integers() | strategies.texts,
-)
-def test_the_quick_road_to_otlp_gives_what_the_general_one_does(calls, tid):
-    timeline = Timeline(tid)
-    with testing.capture() as seen, timeline.span("root", **{"otelbridge.track": "mine"}):
-        for name, attributes in calls:
-            with timeline.span(name, **attributes):
-                timeline.event(name)
-    plain, others = codec.decode_quickly(b"".join(seen._span_lines), {})
-    request = TraceRequest()
-    assert request.add_plain(plain, {}) + request.add(others) == 0
-    assert official(bytes(request)) == official(encode_spans(seen.spans))
-    assert len(plain) > len(calls)
 
 
 @given(st.data())

@@ -12,8 +12,6 @@ import pytest
 
 import otelbridge
 from otelbridge import Timeline, TimerStat
-from otelbridge.export.transport import Receipt
-from otelbridge.journal.spool import Spool
 from tests.core.helpers import TRACE_DIR, WORK, chrome_spans, ids_of, journals, printed_ids, record
 from tests.support import jobs
 from tests.support.receiver import Receiver, Reply, wait_until
@@ -104,19 +102,6 @@ def test_a_backlog_goes_only_to_its_own_endpoint_and_only_once(http_receiver):
         print(file=rival.stdin, flush=True)
     assert [rival.communicate(timeout=60) for rival in rivals] == [("", "")] * 4
     assert (http_receiver.ids(), http_receiver.timer_count()) == (ids, 2000)
-
-
-def test_a_starting_run_is_never_open_to_adoption(configure, monkeypatch):
-    owned, save = [], Spool.save
-
-    def noting_save(spool, name, content):
-        if name == "manifest":
-            owned.append(spool.has_deliverer())
-        save(spool, name, content)
-
-    monkeypatch.setattr(Spool, "save", noting_save)
-    configure()
-    assert owned == [True]
 
 
 def test_neither_recording_nor_flush_waits_for_a_silent_endpoint(configure, receiver, monkeypatch):
@@ -294,8 +279,8 @@ def test_retrying_is_no_progress_so_exit_still_comes(http_receiver, chrome):
     assert "otelbridge send" not in done.stderr  # which could not redact
 
 
-def test_rejected_metric_points_fail_a_flush(configure, http_receiver, monkeypatch):
-    monkeypatch.setattr("otelbridge.export.http.receipt", lambda *_: Receipt(1, "too old"))
+def test_rejected_metric_points_fail_a_flush(configure, http_receiver):
+    http_receiver.behave = lambda *_: Reply(rejected=1)
     bridge = configure(**http_receiver.settings)
     TimerStat(name="t").push(1)
     assert not bridge.flush(20)

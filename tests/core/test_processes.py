@@ -184,17 +184,16 @@ def test_configure_in_a_child_joins_the_run(http_receiver):
 
 
 def test_raw_values_meant_for_redact_are_sent_by_nothing_else(http_receiver):
+    start = "import msgspec\nconfigure(redact=lambda s: msgspec.structs.replace(s, name='x'))\n"
     jobs.run(
-        "configure(redact=lambda span: None)\nTimeline(0).event('secret')\nos._exit(0)",
+        start + "Timeline(0).event('secret')\nos._exit(0)",
         http_receiver,
+        OTEL_BSP_SCHEDULE_DELAY=10**6,
     )
     jobs.run("configure()", http_receiver)
     assert "redact" in jobs.cli("send", TRACE_DIR, receiver=http_receiver, status=1).stderr
     assert list(otelbridge.read(TRACE_DIR)) == http_receiver.spans == []
-    jobs.run(
-        "import msgspec\nconfigure(redact=lambda s: msgspec.structs.replace(s, name='x'))",
-        http_receiver,
-    )
+    jobs.run(start, http_receiver)
     assert [span.name for span in http_receiver.spans] == ["x"]
 
 

@@ -92,12 +92,19 @@ def test_at_the_cap_the_job_goes_on_and_dropped_is_exact(configure, http_receive
 
     http_receiver.start()
     wait_until(lambda: bridge.stats().pending == 0 and disk_use() < cap / 4)
-    time.sleep(0.15)  # a writer at the cap looks for room ten times a second
-    later = record(100)
+
+    def is_recording():
+        before = bridge.stats().dropped
+        ids.update(record(1))
+        return bridge.stats().dropped == before
+
+    wait_until(is_recording)
+    dropped, later = bridge.stats().dropped, record(100)
+    delivered = ids.total() + 100 - dropped
     bridge.shutdown()
-    assert bridge.stats() == otelbridge.Stats(delivered=10_100 - dropped, dropped=dropped)
+    assert bridge.stats() == otelbridge.Stats(delivered=delivered, dropped=dropped)
     assert later <= http_receiver.ids() <= ids + later
-    assert http_receiver.ids().total() == 10_100 - dropped
+    assert http_receiver.ids().total() == delivered
     assert not bridge.flush(1)
 
 
@@ -169,17 +176,20 @@ def test_on_a_full_disk_the_job_goes_on_and_dropped_is_exact(http_receiver, endp
             timeline.event("while full")
         assert not bridge.flush(1)
         os.remove("disk/filler")
-        time.sleep(0.15)
-        timeline.event("afterwards")
+        tries = 0
+        while not tries or bridge.stats().dropped > before:
+            before, tries = bridge.stats().dropped, tries + 1
+            timeline.event("afterwards")
         bridge.shutdown()
         names = [span.name for span in read("disk/traces")]
         print(bridge.stats().recorded, bridge.stats().dropped, len(names), "afterwards" in names)
+        print(5000 + tries)
         """,
         http_receiver if endpoint else None,
     )
-    recorded, dropped, in_files, resumed = done.stdout.split()
-    assert 0 < int(dropped) == 5001 - int(in_files) - len(http_receiver.spans)
-    assert recorded == "5001"
+    recorded, dropped, in_files, resumed, made = done.stdout.split()
+    assert 0 < int(dropped) == int(made) - int(in_files) - len(http_receiver.spans)
+    assert recorded == made
     assert resumed == "True" or http_receiver.named("afterwards")
     assert "No space left" in done.stderr
 
@@ -204,14 +214,16 @@ def test_recording_resumes_after_the_trace_directory_is_removed(configure, http_
     assert later <= http_receiver.ids()
 
 
-def test_a_damaged_ledger_costs_no_finished_chrome_trace():
+def test_a_damaged_checkpoint_costs_no_finished_chrome_trace():
     done = jobs.run(
         WORK
         + """
+        from pathlib import Path
         bridge = configure()
         work(3000)
         bridge.flush()
-        time.sleep(0.6)  # for the delivered segments to be removed
+        while len(list(Path("otelbridge-traces").rglob("*spans.*.journal"))) > 1:
+            time.sleep(0.01)  # The segments that were delivered are being removed.
         os._exit(0)
         """
     )
@@ -324,8 +336,7 @@ def test_a_signal_handler_may_flush_at_any_moment():
         signal.signal(signal.SIGALRM, handler)
         handler()
         while len(flushes) < 20_000:
-            timeline.event("work")
-            bridge._member.deliverer.nudge(flooding=False)  # as each new segment does
+            timeline.event("work" * 2000)  # Every few of these open a new segment.
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
         print("ended")
         """

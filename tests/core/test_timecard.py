@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import otelbridge
 from otelbridge import TimeCard, TimeCardList, TimeCardSummary, Timeline
-from otelbridge.recorders import timecard
 from tests.core.helpers import only, tree
 from tests.support import jobs
 
@@ -144,11 +143,20 @@ def test_activate_puts_spans_in_the_cards_trace(seen):
     assert tree(seen.spans) == {"inside": "query", "outside": None, "query": None}
 
 
-def test_clock_skew_gives_no_negative_stage(seen, monkeypatch):
-    monkeypatch.setattr(timecard, "now_ns", iter([5000, 3000]).__next__)
-    marked(TimeCard(1), "a", "b")
+def test_clock_skew_gives_no_negative_stage(seen):
+    done = jobs.run(
+        """
+        import pickle
+        card = TimeCard(1)
+        card.record("a")
+        print(pickle.dumps(card).hex())
+    """,
+        prelude="import time; now = time.time_ns; time.time_ns = lambda: now() + 3600 * 10**9\n",
+    )
+    marked(pickle.loads(bytes.fromhex(done.stdout)), "b")
     (stage,) = seen.spans
-    assert (stage.duration_ns, stage.attributes["otelbridge.clock_skew_ns"]) == (0, 2000)
+    assert stage.duration_ns == 0
+    assert 3000e9 < stage.attributes["otelbridge.clock_skew_ns"] < 3600e9
 
 
 def test_stages_from_an_unbridged_process_are_exported_once_at_the_merge(seen):

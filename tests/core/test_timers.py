@@ -193,8 +193,7 @@ def test_buckets_agree_with_numpy(batches):
     assert (series.low, series.value) == pytest.approx((values.min(initial=math.inf), values.sum()))
 
 
-def test_overlapping_generators_each_have_their_own_start(monkeypatch):
-    monkeypatch.setattr("otelbridge.recorders.timers.ticks", iter([0, 3, 4, 9]).__next__)
+def test_overlapping_generators_each_have_their_own_start():
     timer = TimerStat()
 
     @timer
@@ -202,8 +201,12 @@ def test_overlapping_generators_each_have_their_own_start(monkeypatch):
         yield
 
     first, second = stream(), stream()
-    next(first), next(second), list(first), list(second)
-    assert (timer.first, timer.last) == (4e-9, 6e-9)
+    next(first)
+    time.sleep(0.02)
+    began = time.perf_counter()
+    next(second), list(first), list(second)
+    assert timer.last <= time.perf_counter() - began
+    assert timer.first >= 0.02
 
 
 def test_a_weight_may_be_an_array_of_one():

@@ -13,9 +13,9 @@ _numbers = count()
 _PRELUDE = "import os, signal, sys, time\nimport otelbridge\nfrom otelbridge import *\n"
 
 
-def script(source):
+def script(source, prelude=""):
     path = Path(f"job{next(_numbers)}.py").absolute()
-    path.write_text(_PRELUDE + dedent(source), encoding="utf-8")
+    path.write_text(prelude + _PRELUDE + dedent(source), encoding="utf-8")
     return path
 
 
@@ -38,9 +38,12 @@ def _run(arguments, receiver, variables, status):
     return done
 
 
-def run(source, receiver=None, status=0, **variables):
-    """Runs `source` with otelbridge's names imported, and the receiver as its endpoint."""
-    return _run([script(source)], receiver, variables, status)
+def run(source, receiver=None, status=0, prelude="", **variables):
+    """Runs `source` with otelbridge's names imported, and the receiver as its endpoint.
+
+    `prelude` comes before the import.
+    """
+    return _run([script(source, prelude)], receiver, variables, status)
 
 
 def cli(*arguments, receiver=None, status=0, **variables):

@@ -96,6 +96,10 @@ def wait_until(condition, timeout=30):
     return result
 
 
+def spans_in(body):
+    return [span for _, span in _proto_spans(ExportTraceServiceRequest.FromString(body))]
+
+
 class Receiver:
     """Set `behave` to a function of (signal, body) that returns a Reply."""
 
@@ -177,10 +181,11 @@ class Receiver:
         stopped = self._stopping.wait(reply.delay)
         acknowledged = reply.status == 200 and not reply.reset and not stopped
         response = ExportTraceServiceResponse()
-        if reply.rejected:
+        if reply.rejected and signal == "traces":
             request = ExportTraceServiceRequest.FromString(body)
             del request.resource_spans[-1].scope_spans[-1].spans[-reply.rejected :]
             body = request.SerializeToString()
+        if reply.rejected:  # The response to metrics has the same shape.
             response.partial_success.rejected_spans = reply.rejected
             response.partial_success.error_message = "too old"
         if acknowledged if reply.keep is None else reply.keep:

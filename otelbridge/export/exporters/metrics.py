@@ -103,6 +103,12 @@ class MetricExporter(Exporter):
         if self._due_at <= time.monotonic():
             self._due_at = time.monotonic() + self._interval_s
 
+    def can_wait(self) -> bool:
+        """Samples are safe in the journal until they are due, or could make room there."""
+        journals = (each for each in self._source.journals() if each.stream == "samples")
+        is_idle = not any(journal.final or len(journal.segments) > 1 for journal in journals)
+        return is_idle and time.monotonic() < self._due_at
+
     def note_in(self, checkpoint: Checkpoint) -> None:
         checkpoint.owing, checkpoint.refused = self._is_owing, self._refused
 

@@ -1,0 +1,125 @@
+"""Makes seeded, random calls to the recorders, and prints every journal line that they write."""
+
+import asyncio
+import contextvars
+import logging
+import random
+import sys
+import threading
+from contextlib import suppress
+
+from opentelemetry import trace
+
+from otelbridge import AverageMeter, Timeline, TimerCollection, native
+from otelbridge.core.state import SAMPLES, SPANS, Launch, Sampling, state
+from otelbridge.model import SpanLimits
+
+NAMES = ["a", "b", "forward", "", 'q"uote\\', "new\nline\x01\x7f", "é漢😀", "\udc80", "x" * 600, 7]
+VALUES = [
+    *(0, -1, 9, 10**8, 10**16 - 1, 2**63 - 1, -(2**63), 2**63, True, False, None),
+    *(0.1, -2.5e-7, 1e22, 3.0, float("nan"), float("inf"), b"\0", [1, "a"], {"k": 1}, *NAMES),
+]
+
+
+def attributes(plan):
+    keys = plan.sample(["k", "n", "é", "a b", '"', "otel"], plan.choice([0, 0, 1, 2, 3]))
+    return {key: plan.choice(VALUES) for key in keys}
+
+
+def foreign_span(plan):
+    context = trace.SpanContext(
+        plan.getrandbits(128) | 1,
+        plan.getrandbits(64) | 1,
+        is_remote=plan.random() < 0.5,
+        trace_flags=trace.TraceFlags(plan.choice([0, 1, 1, 3])),
+        trace_state=trace.TraceState([("vendor", "x")] if plan.random() < 0.3 else []),
+    )
+    return trace.use_span(trace.NonRecordingSpan(context))
+
+
+def act(plan, timelines, timers, depth):
+    """One call, or one block with more calls in it."""
+
+    def inside():
+        for _ in range(plan.randrange(4) if depth < 5 else 0):
+            act(plan, timelines, timers, depth + 1)
+
+    timeline, name = plan.choice(timelines), plan.choice(NAMES[:3] * 3 + NAMES)
+    kind = plan.randrange(20)
+    if kind < 4:
+        timeline.start(name)
+        inside()
+        timeline.end(name)
+    elif kind < 8:
+        with timeline.span(name, **attributes(plan)):
+            inside()
+    elif kind < 11:
+        (timeline.start, timeline.end, timeline.event)[kind - 8](name)
+    elif kind == 11:
+        with foreign_span(plan):
+            inside()
+    elif kind == 12:
+        with timeline.step(plan.randrange(5), **attributes(plan)):
+            inside()
+    elif kind == 13:
+        with timers.record(name):
+            inside()
+        AverageMeter(name=name).update(plan.choice([0.25, -1e-9, 3, float("nan")]))
+    elif kind == 14:
+        with timeline.span(name) as span:
+            plan.choice([span.end, lambda: span.set_attribute("late", 1), inside])()
+            with span:
+                inside()
+    elif kind == 15:
+        with suppress(GeneratorExit), timeline.span(name):
+            raise GeneratorExit
+    elif kind == 16:
+
+        def suspended():
+            with timeline.span("generator"):
+                yield
+
+        next(generator := suspended())
+        with timeline.span(name):
+            generator.close()
+            inside()
+    elif kind == 17:
+        thread = threading.Thread(target=contextvars.copy_context().run, args=[inside])
+        thread.start()
+        thread.join()
+    elif kind == 18 and depth == 0:
+
+        async def task():
+            timeline.start(name)
+            await asyncio.sleep(0)
+            inside()
+            timeline.end(name)
+
+        async def tasks():
+            await asyncio.gather(task(), task())
+
+        asyncio.run(tasks())
+
+
+def scenario(seed):
+    plan = random.Random(seed)
+    state.seed_ids(seed)
+    state.launch = Launch("run", None, seed % 2, "attempt")
+    state.sampling = Sampling(bound=plan.choice([2**64, 2**64, 2**63]))
+    state.limits = plan.choice([SpanLimits()] * 4 + [SpanLimits(1), SpanLimits(value_length=2)])
+    timelines = [Timeline(plan.choice([0, -3, "main", 'é"'])) for _ in range(2)]
+    timers = TimerCollection(name="c")
+    for _ in range(40):
+        act(plan, timelines, timers, 0)
+    for timeline in timelines:
+        names = sorted(ascii((phase, name)) for _, phase, name, _ in timeline.events)
+        print(timeline.unmatched_ends, *names)
+
+
+if __name__ == "__main__":
+    logging.disable()
+    print(native.core_in_use)
+    sys.stdout.reconfigure(write_through=True)
+    with SPANS.diverted(sys.stdout.buffer.write), SAMPLES.diverted(sys.stdout.buffer.write):
+        for seed in range(int(sys.argv[1]) if sys.argv[1:] else 150):
+            contextvars.Context().run(scenario, seed)
