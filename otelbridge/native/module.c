@@ -63,6 +63,7 @@ static PyMethodDef functions[] = {
     {"accelerate_spans", accelerate_spans, METH_O, "Replaces methods of Track and ActiveSpan."},
     {"accelerate_cards", accelerate_cards, METH_O, "Replaces TimeCard's `record` and `tick`."},
     {"accelerate_timers", accelerate_timers, METH_O, "Replaces Timer's methods; returns `sample`."},
+    {"accelerate_collection", accelerate_collection, METH_O, "Replaces TimerCollection.record."},
     {0},
 };
 

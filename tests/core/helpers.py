@@ -4,6 +4,7 @@ from pathlib import Path
 import otelbridge
 
 TRACE_DIR = Path("otelbridge-traces")
+UNWATCHED = {"OTELBRIDGE_EXIT_WATCHER": "off"}  # A job that dies then leaves a backlog.
 
 
 def tree(spans):

@@ -9,7 +9,16 @@ from pathlib import Path
 import pytest
 
 import otelbridge
-from tests.core.helpers import TRACE_DIR, WORK, chrome_spans, ids_of, journals, printed_ids, record
+from tests.core.helpers import (
+    TRACE_DIR,
+    UNWATCHED,
+    WORK,
+    chrome_spans,
+    ids_of,
+    journals,
+    printed_ids,
+    record,
+)
 from tests.support import jobs
 from tests.support.receiver import Receiver, Reply
 
@@ -73,7 +82,7 @@ def test_send_delivers_a_backlog_once_to_the_jobs_own_endpoint(receiver, chrome)
 
 def test_record_now_and_send_later(receiver):
     ids = printed_ids(jobs.run(job(setup="configure()")).stdout)
-    ids += printed_ids(jobs.run(job("os._exit(0)", "configure()")).stdout)
+    ids += printed_ids(jobs.run(job("os._exit(0)", "configure()"), **UNWATCHED).stdout)
     jobs.cli("send", TRACE_DIR, *flags(receiver))
     assert (receiver.ids(), receiver.timer_count()) == (ids, 200)
     assert ids_of(chrome_spans()) == ids
@@ -82,7 +91,7 @@ def test_record_now_and_send_later(receiver):
 def test_send_pending_leaves_finished_files_alone(http_receiver):
     written = printed_ids(jobs.run(job(setup="configure()")).stdout)
     owed = printed_ids(
-        jobs.run(job("os._exit(0)", "configure()"), OTEL_BSP_SCHEDULE_DELAY=1e6).stdout
+        jobs.run(job("os._exit(0)", "configure()"), OTEL_BSP_SCHEDULE_DELAY=1e6, **UNWATCHED).stdout
     )
     for _ in range(2):
         jobs.cli("send", "--pending", TRACE_DIR, receiver=http_receiver)
@@ -161,14 +170,16 @@ def test_doctor_names_the_usual_mistakes(server, protocol, scheme, status, advic
 
 def test_doctor_finds_a_backlog(http_receiver):
     http_receiver.stop()
-    jobs.run(job("os._exit(0)", "configure()"), http_receiver)
+    jobs.run(job("os._exit(0)", "configure()"), http_receiver, **UNWATCHED)
     assert "backlog of 100 spans; run `otelbridge send" in jobs.cli("doctor").stdout
 
 
 @pytest.mark.parametrize("status", [401, 404])
 def test_a_mistake_in_send_does_not_use_the_backlog_up(http_receiver, status):
     http_receiver.stop()
-    ids = printed_ids(jobs.run(job("os._exit(0)", "configure(chrome='off')"), http_receiver).stdout)
+    ids = printed_ids(
+        jobs.run(job("os._exit(0)", "configure(chrome='off')"), http_receiver, **UNWATCHED).stdout
+    )
     http_receiver.behave = lambda *_: Reply(status)
     http_receiver.start()
     assert f"HTTP {status}" in jobs.cli("send", TRACE_DIR, status=1).stderr

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 import otelbridge
 from otelbridge import TimeCard, TimeCardList, TimeCardSummary, Timeline
-from otelbridge.recorders.timecard import card as card_module
-from otelbridge.recorders.timecard.forks import gaps as gaps_of
+from otelbridge.recorders.timecard import forks as merging
 from tests.core.helpers import only, tree
 from tests.support import jobs
 
@@ -145,15 +144,20 @@ def test_activate_puts_spans_in_the_cards_trace(seen):
     assert tree(seen.spans) == {"inside": "query", "outside": None, "query": None}
 
 
-def test_clock_skew_gives_no_negative_stage(seen, monkeypatch):
-    card, ahead_ns = TimeCard(1), card_module.now_ns() + 10**12
-    with monkeypatch.context() as patch:
-        patch.setattr(card_module, "now_ns", lambda: ahead_ns)
-        card.record(key="a")  # The accelerator leaves keywords to Python.
-    marked(card, "b")
+def test_clock_skew_gives_no_negative_stage(seen):
+    done = jobs.run(
+        """
+        import pickle
+        card = TimeCard(1)
+        card.record("a")
+        print(pickle.dumps(card).hex())
+    """,
+        prelude="import time; now = time.time_ns; time.time_ns = lambda: now() + 3600 * 10**9\n",
+    )
+    marked(pickle.loads(bytes.fromhex(done.stdout)), "b")
     (stage,) = seen.spans
     assert stage.duration_ns == 0
-    assert stage.attributes["otelbridge.clock_skew_ns"] == ahead_ns - stage.end_ns
+    assert 3000e9 < stage.attributes["otelbridge.clock_skew_ns"] < 3600e9
 
 
 def test_stages_from_an_unbridged_process_are_exported_once_at_the_merge(seen):
@@ -198,7 +202,7 @@ def test_any_forks_of_forks_make_one_whole_tree_and_no_negative_gap(plan):
     assert len(set(ids)) == len(ids)
     assert [span.name for span in seen.spans if span.parent_id not in ids] == ["request"]
     assert all(link.span_id in ids for span in seen.spans for link in span.links)
-    gaps = list(gaps_of(card))
+    gaps = list(merging.gaps(card))
     assert all(card.timings[earlier] <= card.timings[later] for earlier, later, _ in gaps)
     assert {later for _, later, _ in gaps} == card.timings.keys() - {"first"}
 
