@@ -38,3 +38,33 @@ groups:
         expr: histogram_quantile(0.95, run:otelbridge_stage_duration_seconds_bucket:rate5m) >= 0
       - record: run:otelbridge_stage_duration_seconds:p99
         expr: histogram_quantile(0.99, run:otelbridge_stage_duration_seconds_bucket:rate5m) >= 0
+
+  # While the Collector itself is down these cannot arrive, so alert on the Collector's own `up` too.
+  - name: otelbridge-health
+    rules:
+      - alert: OtelbridgeBacklog
+        expr: otelbridge_export_backlog_age_seconds > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} has spans that have waited over five minutes"
+      - alert: OtelbridgeDiskNearlyFull
+        expr: otelbridge_export_disk_usage_bytes / otelbridge_export_disk_limit_bytes > 0.75
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.job }} will soon drop spans, as its journals near their cap"
+      # A process that loses spans before its first report has no earlier value.
+      - alert: OtelbridgeSpansDropped
+        expr: |
+          increase(otelbridge_export_dropped_total[10m]) > 0
+            or otelbridge_export_dropped_total > 0 unless otelbridge_export_dropped_total offset 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.job }} has dropped spans; its log says why"
+      - alert: OtelbridgeSpansRefused
+        expr: |
+          increase(otelbridge_export_refused_total[10m]) > 0
+            or otelbridge_export_refused_total > 0 unless otelbridge_export_refused_total offset 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The endpoint refuses spans of {{ $labels.job }}; its log says where they are"

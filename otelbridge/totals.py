@@ -10,7 +10,16 @@ from typing import Any
 
 from msgspec import Struct, json, structs
 
-from otelbridge.model import HOST_NAME, PID, PROCESS_NAME, RANK, RUN_ID, Attributes, Sample
+from otelbridge.model import (
+    HOST_NAME,
+    OWN_SCOPE,
+    PID,
+    PROCESS_NAME,
+    RANK,
+    RUN_ID,
+    Attributes,
+    Sample,
+)
 
 # Six to a decade, from a microsecond to past an hour.
 BOUNDS = tuple(
@@ -19,7 +28,6 @@ BOUNDS = tuple(
     for digits in ("1", "1.5", "2", "3", "5", "7")
     if (bound := float(f"{digits}e{exponent}")) <= 5000
 )
-_EDGES = (0.0, *BOUNDS, math.inf)
 INSTANCE = "service.instance.id"
 
 
@@ -28,6 +36,15 @@ class Exemplar(Struct, array_like=True):
     value: float
     trace_id: str  # hex, as MessagePack has no integer this wide
     span_id: int
+
+
+class Instrument(Struct, frozen=True, array_like=True):
+    """What else there is to know of a metric that is not a recorder's."""
+
+    description: str = ""
+    scope: tuple[str, str] = OWN_SCOPE.name, OWN_SCOPE.version
+    bounds: tuple[float, ...] = ()
+    is_monotonic: bool = True
 
 
 class Series(Struct):
@@ -44,6 +61,11 @@ class Series(Struct):
     high: float = -math.inf
     buckets: list[int] = []
     exemplars: dict[int, Exemplar] = {}  # the latest in each bucket
+    instrument: Instrument | None = None
+
+    @property
+    def bounds(self) -> tuple[float, ...]:
+        return self.instrument.bounds if self.instrument else BOUNDS
 
     def add(self, values: Sequence[Any], time_ns: int) -> int:
         """Returns how many values had to be left out, because they would spoil a sum."""
@@ -52,20 +74,22 @@ class Series(Struct):
                 self.value, self.time_ns = float(values[-1]), time_ns
             return 0
         kept = _usable_in_order(values)
+        if self.instrument and not self.instrument.is_monotonic:
+            kept = sorted(each for each in values if type(each) is not str)
         if kept:
             self.time_ns = max(self.time_ns, time_ns)
             self.count += len(kept)
             self.value += sum(kept)
             self.low, self.high = min(self.low, kept[0]), max(self.high, kept[-1])
         if self.kind == "histogram":
-            self.buckets = _with_counts(self.buckets or [0] * (len(BOUNDS) + 1), kept)
+            self.buckets = _with_counts(self.buckets, self.bounds, kept)
         return len(values) - len(kept)
 
     def add_exemplar(self, sample: Sample) -> None:
         if sample.exemplar and self.kind == "histogram" and 0 <= sample.value < math.inf:
             trace_id, span_id = sample.exemplar
             exemplar = Exemplar(sample.time_ns, sample.value, f"{trace_id:032x}", span_id)
-            self.exemplars = {**self.exemplars, bisect_left(BOUNDS, sample.value): exemplar}
+            self.exemplars = {**self.exemplars, bisect_left(self.bounds, sample.value): exemplar}
 
     def since(self, earlier: Series | None) -> Series:
         """What was added after `earlier`, a copy of this series."""
@@ -73,13 +97,14 @@ class Series(Struct):
             return self
         buckets = [now - then for now, then in zip(self.buckets, earlier.buckets, strict=True)]
         filled = [index for index, count in enumerate(buckets) if count] or [0]
+        edges = 0.0, *self.bounds, math.inf
         return structs.replace(
             self,
             start_ns=earlier.time_ns,
             value=self.value - earlier.value,
             count=self.count - earlier.count,
-            low=max(self.low, _EDGES[filled[0]]),
-            high=min(self.high, _EDGES[filled[-1] + 1]),
+            low=max(self.low, edges[filled[0]]),
+            high=min(self.high, edges[filled[-1] + 1]),
             buckets=buckets,
             exemplars={index: e for index, e in self.exemplars.items() if buckets[index]},
         )
@@ -95,25 +120,28 @@ def _usable_in_order(values: Sequence[Any]) -> list[float]:
     return sorted(each for each in values if type(each) is not str and 0 <= each < math.inf)
 
 
-def _with_counts(buckets: list[int], ordered: list[float]) -> list[int]:
+def _with_counts(buckets: list[int], bounds: Sequence[float], ordered: list[float]) -> list[int]:
     """Without numpy, whose import starts threads that spin, in a job that may not want them."""
-    buckets, start = buckets.copy(), 0
+    buckets, start = buckets.copy() or [0] * (len(bounds) + 1), 0
     while start < len(ordered):
-        index = bisect_left(BOUNDS, ordered[start])
-        end = bisect_right(ordered, _EDGES[index + 1], start)
+        index = bisect_left(bounds, ordered[start])
+        end = bisect_right(ordered, bounds[index], start) if index < len(bounds) else len(ordered)
         buckets[index] += end - start
         start = end
     return buckets
 
 
-def series_for(totals: Totals, sample: Sample, instance: str) -> Series:
+def series_for(
+    totals: Totals, sample: Sample, instance: str, instrument: Instrument | None = None
+) -> Series:
     """One series for each host and rank, whichever of its processes took the sample."""
     resource = {k: v for k, v in sample.resource.items() if k not in (PID, PROCESS_NAME)}
-    key = json.encode([sample.name, sample.attributes, resource], order="sorted")
+    known_by = [sample.name, sample.kind, sample.unit, instrument] if instrument else sample.name
+    key = json.encode([known_by, sample.attributes, resource], order="sorted")
     if key not in totals:
         resource[INSTANCE] = _instance_id(resource, instance)
         about = sample.name, sample.kind, sample.unit, sample.attributes
-        totals[key] = Series(*about, resource, sample.time_ns - 1)
+        totals[key] = Series(*about, resource, sample.time_ns - 1, instrument=instrument)
     return totals[key]
 
 

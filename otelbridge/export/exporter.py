@@ -14,7 +14,7 @@ from msgspec import Raw
 from otelbridge.config import Destination
 from otelbridge.export import transport
 from otelbridge.export.batch import Batch
-from otelbridge.export.checkpoint import Checkpoint
+from otelbridge.export.checkpoint import Checkpoint, Stats
 from otelbridge.export.options import Options
 from otelbridge.export.transport import Receipt, Refused
 from otelbridge.journal import gil
@@ -90,6 +90,7 @@ class Source(Protocol):
 
     def journals(self) -> list[Listing]: ...
     def checkpoint(self, exporter: str) -> Checkpoint: ...
+    def stats(self) -> Stats: ...
     def is_drained(self) -> bool: ...
     def announce_outage(self, facts: str) -> None: ...
 

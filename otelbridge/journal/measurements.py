@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
@@ -10,12 +12,14 @@ from urllib.parse import unquote
 from msgspec import Struct, json
 
 from otelbridge import native
-from otelbridge.formats.values import untagged
+from otelbridge.formats.values import plain, text, untagged
 from otelbridge.journal.codec import DAMAGE, Time
 from otelbridge.model import Attributes, Sample
+from otelbridge.totals import Instrument
 
 TIMER, UNITS, STAGE, LAST, MEAN, SDK_POINT = "timer", "units", "stage", "last", "mean", "sdk"
 FIRST_TICK, TICK_INTERVAL = "first", "tick"
+API = "api"  # The name of such a series describes an instrument of the ordinary API.
 
 
 class Measurement(Struct, array_like=True, gc=False):
@@ -26,9 +30,12 @@ class Measurement(Struct, array_like=True, gc=False):
     attributes: Attributes | None = None  # tagged
 
 
+_Kind = Literal["histogram", "counter", "gauge"]
+
+
 class _Instrument(NamedTuple):
     metric: str
-    kind: Literal["histogram", "counter", "gauge"]
+    kind: _Kind
     unit: str
     label: str
 
@@ -48,6 +55,7 @@ _COLLECTION = "otelbridge.collection"
 _Labels = dict[str, str | bool | int | float]
 
 _measurements = json.Decoder(Measurement).decode_lines
+_api_instrument = json.Decoder(tuple[str, _Kind, str, Instrument]).decode
 
 
 def decode_measurements(data: bytes) -> tuple[list[Measurement], int]:
@@ -96,6 +104,25 @@ def series(kind: str, name: str, collection: str | None = None, labels: str = ""
     return b"[%b," % json.encode(f"{kind}{labels}/{escaped}/{name}")
 
 
+def instrument_series(name: str, kind: str, unit: str, about: Instrument, labels: str) -> bytes:
+    return series(API, json.encode((name, kind, unit, about)).decode(), labels=labels)
+
+
+def instrument_of(series: str) -> Instrument | None:
+    """None for a recorder's series. Call it only for one that `sample_of` has read."""
+    return _api_instrument(series.split("/", 2)[2])[3] if series.startswith(API) else None
+
+
+def plain_labels(labels: Mapping[Any, Any]) -> Attributes:
+    """A label is a string, a finite number or a bool."""
+    values = {text(key): plain(value) for key, value in labels.items()}
+    return {key: value if _is_label(value) else text(value) for key, value in values.items()}
+
+
+def _is_label(value: object) -> bool:
+    return isinstance(value, (str, int)) or (isinstance(value, float) and math.isfinite(value))
+
+
 def labels_text(labels: Attributes) -> str:
     """It has no quote or backslash, which would keep the accelerator from reading its lines."""
     content = json.encode(labels, order="sorted").decode()
@@ -113,6 +140,9 @@ def sample_of(measurement: Measurement, resource: Attributes) -> Sample | None:
             return Sample(name, time_ns, value, untagged(measurement.attributes or {}), resource)
         source, _, labels = source.partition("?")
         attributes = json.decode(unquote(labels), type=_Labels) if labels else {}
+        if source == API:
+            metric, kind, unit, _ = _api_instrument(name)
+            return Sample(metric, time_ns, value, attributes, resource, kind, unit)
         metric, kind, unit, label = _INSTRUMENTS[source]
         trace_text, span_id = measurement.exemplar or ("", 0)
         exemplar = (int(trace_text, 16), span_id) if trace_text else None

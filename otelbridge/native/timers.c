@@ -148,7 +148,7 @@ PyObject *accelerate_timers(PyObject *Py_UNUSED(module), PyObject *Timer) {
     running_blocks = import_from("otelbridge.core.samples", "running_blocks");
     original.sample = import_from("otelbridge.core.samples", "sample");
     as_int64(import_from("otelbridge.core.clock", "ANCHOR_NS"), &anchor_ns);
-    as_int64(import_from("otelbridge.core.samples", "_EXEMPLAR_PERIOD_NS"), &exemplar_period_ns);
+    as_int64(import_from("otelbridge.core.samples", "EXEMPLAR_PERIOD_NS"), &exemplar_period_ns);
     if (PyErr_Occurred()) return NULL;
     export_name = PyUnicode_InternFromString("_export");
     count_name = PyUnicode_InternFromString("count");

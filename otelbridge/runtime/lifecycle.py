@@ -13,7 +13,7 @@ from otelbridge.core.state import SAMPLES, SPANS, Launch, Sampling, state
 from otelbridge.export.checkpoint import PATIENCE_S, Stats
 from otelbridge.interrupts import suppress
 from otelbridge.runtime.writer import RunWriter
-from otelbridge.sdk import processor
+from otelbridge.sdk import instruments, processor
 
 if TYPE_CHECKING:
     from otelbridge.runtime.owner import Owner
@@ -50,6 +50,7 @@ class Bridge:
             return bool(self._result)
         with suppress(OSError):
             restore_removed_journals()
+            instruments.observe()
             is_done = (self._owner or self._writer).flush(timeout)
             return is_done and not SPANS.unjournaled and not SAMPLES.unjournaled
         return False
@@ -80,6 +81,7 @@ class Bridge:
                 return
             if owner:
                 owner.before_close()
+            instruments.observe()
             self._result, self._unjournaled, runtime.bridge = False, SPANS.unjournaled, None
             for stream in (SPANS, SAMPLES):
                 # A later exit handler may still record, and then finds a deliverer as orphans do.
@@ -100,6 +102,7 @@ class Bridge:
 def activate(bridge: Bridge, writer: RunWriter, *, is_family: bool) -> None:
     """Sends every recorder's lines to `writer` from now on."""
     runtime.bridge = bridge
+    instruments.interval_s = writer.run.settings.metric_interval_s
     processor.own_provider().set_resource(writer.resource())
     state.launch = Launch(writer.run.settings.run_id, writer.run.token if is_family else None)
     for stream in (SPANS, SAMPLES):
@@ -129,6 +132,7 @@ def _at_exit() -> None:
 
 def after_fork() -> None:
     runtime.lock = threading.RLock()
+    instruments.after_fork()
     if (bridge := runtime.bridge) is not None and (writer := bridge._writer) is not None:
         writer.after_fork()
         if owner := bridge._owner:

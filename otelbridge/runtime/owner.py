@@ -13,6 +13,7 @@ from otelbridge.config import Settings
 from otelbridge.core import samples
 from otelbridge.export.checkpoint import CHROME, METRICS, PROCESSORS, Stats
 from otelbridge.export.exporters.metrics import current_totals
+from otelbridge.export.health import Health
 from otelbridge.export.options import Options, Processors
 from otelbridge.export.rules import rules_of
 from otelbridge.export.service import ExportService
@@ -67,7 +68,8 @@ class Owner:
         self._service = ExportService(options, self._restore)
         manifest = spool.manifest() or run.manifest()
         self._pipeline = self._service.add(spool, manifest, lock, is_own=True, is_new=True)
-        self._instruments.feed(partial(current_totals, self._pipeline.queues[METRICS]))
+        health, queue = Health(self._pipeline), self._pipeline.queues[METRICS]
+        self._instruments.feed(lambda: current_totals(queue) | health.read())
         self._exit_watcher = ExitWatcher(run, spool)
         self._service.start()
         writer.spool, writer.wakeups = spool, self._service.wakeups
@@ -109,6 +111,7 @@ class Owner:
     def after_fork(self) -> None:
         """A child's copies of the processors would lose their queues with it, so ours stand in."""
         self._processor.catch_up = self._writer.flush
+        self._instruments.after_fork()
         if self._provider:
             self._processor.maker = "sdk"
             self._processor.watchers = Guarded([*_others(self._provider), *self._watchers])

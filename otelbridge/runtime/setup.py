@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from msgspec import structs
+
 from otelbridge.config import Resolver, Settings, span_limits
 from otelbridge.core.state import SAMPLES, SPANS, Sampling, state
 from otelbridge.formats.values import fits_json, plain_attributes
@@ -13,9 +15,9 @@ from otelbridge.notices import log
 from otelbridge.runtime import lifecycle
 from otelbridge.runtime.lifecycle import Bridge, runtime
 from otelbridge.runtime.objects import Objects, checked
-from otelbridge.runtime.run import Run
+from otelbridge.runtime.run import VARIABLE, Run
 from otelbridge.runtime.writer import RunWriter
-from otelbridge.sdk import processor, providers
+from otelbridge.sdk import instruments, processor, providers
 
 
 def configure(arguments: dict[str, object], objects: Objects) -> Bridge:
@@ -102,6 +104,11 @@ def _join(run: Run, named: Attributes, provider: Any, *, journal_provider: bool)
     )
     # A provider of the application's has exporters of its own, and nothing goes out twice.
     processor.join(provider).enabled = not provider or journal_provider or not run.settings.traces
+    instruments.stand_in()
+    if SERVICE_NAME in named:  # The workers that this process spawns belong to its service.
+        inherited_resource = {**run.resource, SERVICE_NAME: named[SERVICE_NAME]}
+        run = structs.replace(run, resource=inherited_resource, environment_name=own_name)
+        os.environ[VARIABLE] = run.variable()
     writer = RunWriter(run, resource, lifecycle.arrange_exit)
     lifecycle.activate(bridge := Bridge(writer), writer, is_family=True)
     return bridge
@@ -111,6 +118,8 @@ def _named_resource(settings: Settings, provider: Any) -> Attributes:
     named = plain_attributes(provider.resource.attributes) if provider else {}
     for key in (PID, "service.instance.id"):  # These are true of one process only.
         named.pop(key, None)
+    if str(named.get(SERVICE_NAME)).startswith("unknown_service"):  # The run may have a name.
+        del named[SERVICE_NAME]
     if settings.service_name:
         named[SERVICE_NAME] = settings.service_name
     return {key: value for key, value in named.items() if fits_json({key: value})}

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import starmap
 from typing import Any
 
 from msgspec import structs
@@ -22,11 +23,11 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from otelbridge import totals
 from otelbridge.config import environment
 from otelbridge.formats.values import plain_attributes
-from otelbridge.model import OWN_SCOPE, RANK, Attributes
+from otelbridge.model import PROCESS_NAME, RANK, Attributes
 from otelbridge.notices import warn_once
-from otelbridge.totals import Series, Totals
+from otelbridge.sdk import instruments
+from otelbridge.totals import Instrument, Series, Totals
 
-_SCOPE = InstrumentationScope(OWN_SCOPE.name, OWN_SCOPE.version)
 _DESCRIPTIONS = {
     "otelbridge.timer.duration": "Time spent in a timer's block",
     "otelbridge.timer.units": "Units processed under a timer",
@@ -43,22 +44,25 @@ def metrics_data(
 ) -> export.MetricsData:
     temporality = export.AggregationTemporality["DELTA" if delta else "CUMULATIVE"]
     now_ns = time.time_ns() if until_now else 0
-    resources: dict[str, tuple[Attributes, dict[str, Any]]] = {}
+    resources: dict[str, tuple[Attributes, dict[tuple[str, str], dict[Any, Any]]]] = {}
     for series in all_series:
-        _, metrics = resources.setdefault(repr(series.resource), (series.resource, {}))
-        if series.name not in metrics:
-            metrics[series.name] = _metric(series, temporality)
+        _, scopes = resources.setdefault(repr(series.resource), (series.resource, {}))
+        metrics = scopes.setdefault((series.instrument or Instrument()).scope, {})
+        if (key := (series.name, series.kind, series.instrument)) not in metrics:
+            metrics[key] = _metric(series, temporality)
         # A cumulative point is true until now; a delta's interval must end where the next begins.
         time_ns = series.time_ns if delta else max(now_ns, series.time_ns)
-        metrics[series.name].data.data_points.append(_point(series, time_ns))
+        metrics[key].data.data_points.append(_point(series, time_ns))
     return export.MetricsData(
         [
-            export.ResourceMetrics(
-                Resource(resource), [export.ScopeMetrics(_SCOPE, list(metrics.values()), "")], ""
-            )
-            for resource, metrics in resources.values()
+            export.ResourceMetrics(Resource(resource), [*starmap(_in_scope, scopes.items())], "")
+            for resource, scopes in resources.values()
         ]
     )
+
+
+def _in_scope(scope: tuple[str, str], metrics: dict[Any, Any]) -> export.ScopeMetrics:
+    return export.ScopeMetrics(InstrumentationScope(*scope), list(metrics.values()), "")
 
 
 def encoded(data: export.MetricsData) -> bytes:
@@ -66,18 +70,20 @@ def encoded(data: export.MetricsData) -> bytes:
 
 
 def _metric(series: Series, temporality: export.AggregationTemporality) -> export.Metric:
+    about = series.instrument or Instrument(_DESCRIPTIONS.get(series.name, ""))
     data: Any = export.Gauge([])
     if series.kind == "histogram":
         data = export.Histogram([], temporality)
     elif series.kind == "counter":
-        data = export.Sum([], temporality, is_monotonic=True)
-    return export.Metric(series.name, _DESCRIPTIONS.get(series.name, ""), series.unit, data)
+        data = export.Sum([], temporality, about.is_monotonic)
+    return export.Metric(series.name, about.description, series.unit, data)
 
 
 def _point(series: Series, time_ns: int) -> Any:
     head = series.attributes, series.start_ns, time_ns
     if series.kind != "histogram":
-        return export.NumberDataPoint(*head, series.value)
+        is_whole = series.instrument and abs(series.value) < 2**53 and not series.value % 1
+        return export.NumberDataPoint(*head, int(series.value) if is_whole else series.value)
     exemplars = [
         sdk.Exemplar({}, e.value, e.time_ns, e.span_id, int(e.trace_id, 16))
         for e in series.exemplars.values()
@@ -87,7 +93,7 @@ def _point(series: Series, time_ns: int) -> Any:
         count=series.count,
         sum=series.value,
         bucket_counts=series.buckets,
-        explicit_bounds=totals.BOUNDS,
+        explicit_bounds=series.bounds,
         min=series.low,
         max=series.high,
         exemplars=exemplars,
@@ -110,7 +116,7 @@ def installed() -> sdk.MeterProvider | None:
     return provider if isinstance(provider, sdk.MeterProvider) and provider is not _own else None
 
 
-class _OwnProvider(sdk.MeterProvider):
+class OwnProvider(sdk.MeterProvider):
     def _handle_fork(self) -> None:
         # The SDK also detects the resource anew here, in threads, which can deadlock the child.
         self._lock, self._meter_lock = threading.Lock(), threading.Lock()
@@ -143,6 +149,11 @@ class Readers:
         groups = data.resource_metrics
         return export.MetricsData([dataclasses.replace(g, resource=self._resource) for g in groups])
 
+    def after_fork(self) -> None:
+        """No reader of a child's copy is ever asked."""
+        if _own:
+            instruments.carry(_own)
+
     def flush(self) -> None:
         for reader in self._all:
             # Flushing a pull reader would only queue a duplicate for its next scrape.
@@ -163,7 +174,7 @@ def _register(readers: list[export.MetricReader], resource: Resource) -> None:
         }
         chosen = environment("OTEL_METRICS_EXEMPLAR_FILTER").lower()
         exemplars = filters.get(chosen, sdk.TraceBasedExemplarFilter)()
-        _own = _OwnProvider([_own_reader, *readers], resource, exemplars, shutdown_on_exit=False)
+        _own = OwnProvider([_own_reader, *readers], resource, exemplars, shutdown_on_exit=False)
         # As with the tracer provider, the application may still set its own.
         api_state._METER_PROVIDER = _own
         api_state._PROXY_METER_PROVIDER.on_set_meter_provider(_own)
@@ -204,6 +215,7 @@ class _Feed:
 
 def _with_rank_label(series: Series) -> Series:
     """A scraped page has one resource, so there the ranks must differ by a label."""
-    if RANK not in series.resource:
-        return series
-    return structs.replace(series, attributes={**series.attributes, RANK: series.resource[RANK]})
+    labels = {RANK: series.resource[RANK]} if RANK in series.resource else {}
+    if series.instrument and series.instrument.scope != Instrument().scope:
+        labels[PROCESS_NAME] = "children"  # This process may have the same instrument.
+    return structs.replace(series, attributes={**series.attributes, **labels})

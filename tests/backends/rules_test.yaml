@@ -101,3 +101,25 @@ tests:
         exp_samples:
           - labels: '{otelbridge_timer_name="step"}'
             value: 280
+
+  # One server is healthy. Another's endpoint refuses from the first report, and later stalls.
+  - interval: 1m
+    input_series:
+      - { series: 'otelbridge_export_backlog_age_seconds{job="well"}', values: 2+0x30 }
+      - { series: 'otelbridge_export_dropped_total{job="well"}', values: 0+0x30 }
+      - { series: 'otelbridge_export_backlog_age_seconds{job="ill"}', values: 0+60x30 }
+      - { series: 'otelbridge_export_disk_usage_bytes{job="ill"}', values: 0+5x30 }
+      - { series: 'otelbridge_export_disk_limit_bytes{job="ill"}', values: 100+0x30 }
+      - { series: 'otelbridge_export_dropped_total{job="ill"}', values: 0+0x20 9+9x9 }
+      - { series: 'otelbridge_export_refused_total{job="ill"}', values: 7+0x30 }
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - { labels: '{alertname="OtelbridgeSpansRefused", job="ill"}', value: 1 }
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - { labels: '{alertname="OtelbridgeBacklog", job="ill"}', value: 1 }
+          - { labels: '{alertname="OtelbridgeDiskNearlyFull", job="ill"}', value: 1 }
+          - { labels: '{alertname="OtelbridgeSpansDropped", job="ill"}', value: 1 }

@@ -1,3 +1,4 @@
+import re
 from bisect import bisect_left
 from pathlib import Path
 
@@ -43,6 +44,18 @@ def prometheus(port, target):
     Path("prometheus.yaml").write_text(yaml.safe_dump(settings))
     options = ["--config.file=prometheus.yaml", "--storage.tsdb.path=data"]
     return [needs.program("prometheus"), *options, f"--web.listen-address=127.0.0.1:{port}"]
+
+
+def test_a_scraped_page_has_each_metric_that_the_alerts_use():
+    source = """
+        import prometheus_client
+        from opentelemetry.exporter.prometheus import PrometheusMetricReader
+        configure(metric_readers=[PrometheusMetricReader()])
+        print(prometheus_client.generate_latest().decode())
+    """
+    used = set(re.findall(r"otelbridge_export_\w+", (needs.ROOT / "deploy/rules.yaml").read_text()))
+    assert len(used) == 5
+    assert used <= set(re.findall(r"^\w+", jobs.run(source).stdout, re.M))
 
 
 def test_percentiles_are_within_a_bucket_of_the_truth():

@@ -195,6 +195,7 @@ def test_send_uses_each_signals_own_address():
         OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=traces.url + "/ingest",
         OTEL_EXPORTER_OTLP_METRICS_ENDPOINT=metrics.url,
         OTEL_EXPORTER_OTLP_METRICS_PROTOCOL="grpc",
+        **UNWATCHED,
     )
     with traces, metrics:
         jobs.cli("send", TRACE_DIR, "--pending")

@@ -7,6 +7,7 @@ from typing import Protocol
 from otelbridge.export.checkpoint import Checkpoint
 from otelbridge.export.exporter import Exporter, Source
 from otelbridge.export.exporters.chrome import ChromeExporter, FallbackExporter
+from otelbridge.export.exporters.health import HealthExporter
 from otelbridge.export.exporters.metrics import MetricExporter
 from otelbridge.export.exporters.mirror import MirrorExporter
 from otelbridge.export.exporters.otlp import OtlpExporter
@@ -23,6 +24,7 @@ class Kind(Protocol):
 EXPORTERS: tuple[Kind, ...] = (
     OtlpExporter,
     MetricExporter,
+    HealthExporter,
     ChromeExporter,
     FallbackExporter,
     ProcessorExporter,

@@ -24,6 +24,7 @@ from otelbridge.journal.measurements import (
     Group,
     Measurement,
     group_measurements,
+    instrument_of,
     sample_of,
 )
 from otelbridge.journal.reader import Chunk
@@ -158,7 +159,8 @@ class MetricExporter(Exporter):
             message += " under otel.metric.overflow. Does a name hold a step or an id?"
             self._source.notices.warn("names", message, f"{MAX_NAMES:,}", name[-1])
             sample = structs.replace(sample, attributes=OVERFLOW)
-        return totals.series_for(self._state.totals, sample, self._source.manifest.instance)
+        about = self._source.manifest.instance, instrument_of(measurement.series)
+        return totals.series_for(self._state.totals, sample, *about)
 
     def _take_instruments(self, data: Any, commit: Callable[[], None]) -> None:
         if data and self._is_sending:
@@ -207,7 +209,7 @@ class MetricExporter(Exporter):
 
 
 def _name_of(series: Series | Sample) -> tuple[object, ...]:
-    return tuple(series.attributes.values())
+    return series.name, *series.attributes.values()
 
 
 def current_totals(queue: JournalQueue) -> Totals:

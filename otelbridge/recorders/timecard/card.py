@@ -20,10 +20,10 @@ from otelbridge.core.track import innermost
 from otelbridge.formats.values import plain, plain_attributes, text
 from otelbridge.interrupts import reraise_if_from_signal
 from otelbridge.journal import codec
-from otelbridge.journal.measurements import FIRST_TICK, TICK_INTERVAL, series
+from otelbridge.journal.measurements import FIRST_TICK, TICK_INTERVAL, plain_labels, series
 from otelbridge.model import DEFAULT_FLAGS, PARENT_IS_REMOTE, UNSET, Attributes, Link, Span, Status
 from otelbridge.recorders.timecard import forks, stored
-from otelbridge.recorders.timecard.histograms import histograms_for, plain_labels
+from otelbridge.recorders.timecard.histograms import histograms_for
 from otelbridge.recorders.timecard.request import CardSpan, Notes, Ticks
 
 _Card = TypeVar("_Card", bound="TimeCard")

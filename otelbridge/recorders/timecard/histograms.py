@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
 
 from otelbridge import cards
 from otelbridge.core import samples
-from otelbridge.formats.values import plain, text
+from otelbridge.formats.values import text
 from otelbridge.journal.measurements import STAGE, labels_text, series
 from otelbridge.model import Attributes, Span
 
@@ -57,16 +54,6 @@ class Histograms:
             stage = Stage(cards.stage_name(earlier, later), self.labels)
             self.stages.setdefault(earlier, {})[later] = stage
         return stage
-
-
-def plain_labels(labels: Mapping[Any, Any]) -> Attributes:
-    """A label is a string, a finite number or a bool."""
-    values = {text(key): plain(value) for key, value in labels.items()}
-    return {key: value if _is_label(value) else text(value) for key, value in values.items()}
-
-
-def _is_label(value: object) -> bool:
-    return isinstance(value, (str, int)) or (isinstance(value, float) and math.isfinite(value))
 
 
 _shared = lru_cache(maxsize=1024)(Histograms)

@@ -15,9 +15,9 @@ from otelbridge.core.state import SPANS
 from otelbridge.formats.values import plain, tagged, text, untagged
 from otelbridge.interrupts import reraise_if_from_signal
 from otelbridge.journal import codec
-from otelbridge.journal.measurements import TICK_INTERVAL, series
+from otelbridge.journal.measurements import TICK_INTERVAL, plain_labels, series
 from otelbridge.model import Attributes, Span
-from otelbridge.recorders.timecard.histograms import histograms_for, plain_labels
+from otelbridge.recorders.timecard.histograms import histograms_for
 from otelbridge.recorders.timecard.request import Notes, Ticks
 
 if TYPE_CHECKING:
