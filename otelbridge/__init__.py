@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from otelbridge import testing, utils
     from otelbridge.export.checkpoint import Stats
     from otelbridge.files import read, write
+    from otelbridge.runtime.durable import DurableSpanProcessor
     from otelbridge.runtime.lifecycle import Bridge
     from otelbridge.sdk.chrome import (
         ChromeTraceSpanExporter,
@@ -49,6 +50,7 @@ __all__ = [
     "Bridge",
     "ChromeTraceSpanExporter",
     "ChromeTraceSpanProcessor",
+    "DurableSpanProcessor",
     "Event",
     "FallbackSpanExporter",
     "Link",
@@ -77,6 +79,7 @@ __all__ = [
 # Loaded when first used, so that a worker that only records starts quickly.
 _LAZY = {
     "Bridge": "runtime.lifecycle",
+    "DurableSpanProcessor": "runtime.durable",
     "Stats": "export.checkpoint",
     "read": "files",
     "write": "files",

@@ -21,6 +21,11 @@ IN_PROCESS = "python"  # In place of a protocol, this stands for a SpanExporter 
 CHROME_MODES = ("always", "fallback", "off")
 MIN_DISK_BYTES = 256 << 10
 
+CONFIG_FILE_ADVICE = (
+    "OTEL_CONFIG_FILE is read by the SDK's own set-up, and not by configure(); to use it, name the"
+    " exporter `otelbridge` in it and start the job with `opentelemetry-instrument`"
+)
+
 _OTLP = "OTEL_EXPORTER_OTLP_"
 _HEADER = re.compile(r"[!#$%&'*+\-.^_`|~\w]+\s*=\s*[ -~]*", re.ASCII)
 _GRPC_TARGET = re.compile(r"unix:(///|(?!//))\S+|unix-abstract:\S+|dns:///\S+")
@@ -31,7 +36,6 @@ _WITHOUT_EFFECT = (
     "OTEL_BSP_EXPORT_TIMEOUT",
     "OTEL_BSP_MAX_EXPORT_BATCH_SIZE",
     "OTEL_BSP_MAX_QUEUE_SIZE",
-    "OTEL_CONFIG_FILE",
     "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION",
     "OTEL_METRIC_EXPORT_TIMEOUT",
 )
@@ -44,6 +48,8 @@ class Destination(Struct, frozen=True):
     signal: Signal
     url: str
     protocol: str
+    # An exporter of the application's has its own values for OTEL_EXPORTER_OTLP_ + each suffix.
+    options: tuple[tuple[str, str], ...] = ()
 
     @property
     def address(self) -> str:
@@ -128,7 +134,8 @@ def _masked_guess(text: str) -> str:
 
 def secrets(destination: Destination) -> list[str]:
     """Strings that must not be logged, should a server echo them."""
-    headers = (os.environ.get(name, "") for name in _variables(destination.signal, "HEADERS"))
+    headers = [os.environ.get(name, "") for name in _variables(destination.signal, "HEADERS")]
+    headers.append(otlp_option(destination, "HEADERS"))
     parts = urlsplit(destination.url)
     pairs = [*",".join(headers).split(","), *parts.query.split("&")]
     values = [parts.password or "", *(pair.partition("=")[2] for pair in pairs)]
@@ -140,7 +147,8 @@ def secrets(destination: Destination) -> list[str]:
 
 def otlp_option(destination: Destination, suffix: str) -> str:
     """The value of OTEL_EXPORTER_OTLP_ + `suffix`, or of its form for this signal."""
-    return environment(*_variables(destination.signal, suffix))
+    own = dict(destination.options).get(suffix)
+    return environment(*_variables(destination.signal, suffix)) if own is None else own
 
 
 def timeout_s(destination: Destination) -> float:
@@ -154,22 +162,23 @@ class Resolver:
         self._arguments = arguments
         self.sources: dict[str, str] = {}
 
-    def settings(self) -> Settings:
+    def settings(self, only: Destination | None = None) -> Settings:
+        """With `only`, spans go there, and the variables that name destinations are not read."""
         temporality = _one_of("cumulative", "delta", "lowmemory")
         preference = _OTLP + "METRICS_TEMPORALITY_PREFERENCE"
         trace_dir = self._get("trace_dir", _directory, "OTELBRIDGE_TRACE_DIR")
         delay_s = self._get("span_delay_s", _period_s, "OTEL_BSP_SCHEDULE_DELAY")
         interval_s = self._get("metric_interval_s", _period_s, "OTEL_METRIC_EXPORT_INTERVAL")
         chrome = self._get("chrome", _one_of(*CHROME_MODES), "OTELBRIDGE_CHROME")
-        if chrome is None and "chrome" in _exporters("traces"):
+        if chrome is None and not only and "chrome" in _exporters("traces"):
             chrome, self.sources["chrome"] = "always", "OTEL_TRACES_EXPORTER"
         if unused := ", ".join(filter(environment, _WITHOUT_EFFECT)):
             warn_once(unused, "its own export ignores %s", unused)
         preferred = self._get("delta_metrics", temporality, preference)
         return Settings(
             service_name=self._get("service_name", _name, "OTEL_SERVICE_NAME"),
-            traces=self._destination("traces"),
-            metrics=self._destination("metrics"),
+            traces=only or self._destination("traces"),
+            metrics=None if only else self._destination("metrics"),
             trace_dir=trace_dir or os.path.abspath("otelbridge-traces"),
             chrome=chrome or "fallback",
             run_id=self._get("run_id", _run_id, "OTELBRIDGE_RUN_ID"),

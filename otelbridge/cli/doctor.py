@@ -12,7 +12,7 @@ import typer
 from otelbridge import native
 from otelbridge.cli.messages import fail
 from otelbridge.cli.options import Endpoint, Protocol, TraceDir
-from otelbridge.config import Destination, Resolver, Settings
+from otelbridge.config import CONFIG_FILE_ADVICE, Destination, Resolver, Settings, environment
 from otelbridge.model import SERVICE_NAME
 
 Finding = tuple[str, str]  # "ok", "note" or "FAIL", and what was found
@@ -69,6 +69,8 @@ def _shown(settings: Settings, resolver: Resolver) -> Iterator[tuple[str, object
 
 
 def _endpoint_findings(settings: Settings) -> Iterator[Finding]:
+    if environment("OTEL_CONFIG_FILE"):
+        yield "note", CONFIG_FILE_ADVICE
     if settings.disabled:
         yield "FAIL", "OTEL_SDK_DISABLED is true, so nothing is exported"
     if not settings.traces and settings.chrome == "off":

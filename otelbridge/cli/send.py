@@ -13,7 +13,7 @@ from otelbridge.cli.inputs import Inputs, MaxSpansPerTrace, StartTime, Strict, l
 from otelbridge.cli.messages import fail
 from otelbridge.cli.options import Endpoint, Protocol, checking_settings
 from otelbridge.cli.words import counted
-from otelbridge.config import Destination, Resolver, Settings
+from otelbridge.config import IN_PROCESS, Destination, Resolver, Settings
 from otelbridge.formats.reading import MAX_SPANS_PER_TRACE
 from otelbridge.journal.spool import Manifest
 
@@ -90,6 +90,7 @@ def _settings(endpoint: str | None, protocol: str | None, manifests: list[Manife
     if settings.traces is None and "traces" in resolver.sources:
         raise ValueError(f"{resolver.sources['traces']} turns sending off; unset it to send")
     named = {_destinations(each) for each in manifests if each.traces_to}
+    named = {pair for pair in named if pair[0].protocol != IN_PROCESS}
     if settings.traces is None and len(named) == 1:
         traces, metrics = named.pop()
         settings = structs.replace(settings, traces=traces, metrics=metrics)

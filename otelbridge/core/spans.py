@@ -17,6 +17,7 @@ from otelbridge.core.state import SPANS, state
 from otelbridge.core.traces import Parent
 from otelbridge.journal import codec
 from otelbridge.journal.codec import encode_lines, end_line
+from otelbridge.journal.stream import Stream
 from otelbridge.model import Attributes, Span
 from otelbridge.notices import warn_once
 
@@ -168,6 +169,41 @@ def topmost_open(span: OpenSpan | None) -> OpenSpan | None:
     while span is not None and not span.is_open:
         span = span.below
     return span
+
+
+class SeparateJournal:
+    """`begin` and `end` for spans that go to one exporter only, and not to the bridge."""
+
+    def __init__(self) -> None:
+        self.stream = Stream("spans")
+        self.stream.carry = self._open_lines
+        self._open: dict[int, bytes | None] = {}  # None stands for one that we do not export.
+
+    def begin(self, span_id: int, line: bytes) -> None:
+        if len(self._open) >= MAX_OPEN_SPANS:
+            self._forget_older_half()
+        self._open[span_id] = line
+        self.stream.append(line)
+
+    def end(self, span_id: int, line: bytes, duration_ns: int) -> None:
+        """With no line, the export worker counts the span with the damaged ones."""
+        if self._open.pop(span_id, b"") is not None:
+            self.stream.append(end_line(line or b"unreadable\n", duration_ns))
+
+    def disown(self) -> None:
+        self._open = dict.fromkeys(self._open)
+
+    def _open_lines(self, limit_bytes: int) -> bytes:
+        while len(lines := b"".join(filter(None, list(self._open.values())))) > limit_bytes:
+            self._forget_older_half()
+        return lines
+
+    def _forget_older_half(self) -> None:
+        older = list(self._open)[: len(self._open) // 2 + 1]
+        message = "too many spans are open; %d of them will be exported only if they end"
+        warn_once("open SDK spans", message, len(older))
+        for span_id in older:
+            self._open.pop(span_id, None)
 
 
 SPANS.carry = _open_lines

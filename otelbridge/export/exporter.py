@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import Raw
 
@@ -43,16 +43,23 @@ def encoding() -> Iterator[None]:
 class Endpoint:
     """One signal's OTLP endpoint, and what it has shown of its health."""
 
-    def __init__(self, destination: Destination, *, postpones_refusals: bool = False) -> None:
+    def __init__(
+        self,
+        destination: Destination,
+        span_exporter: Any = None,
+        *,
+        postpones_refusals: bool = False,
+    ) -> None:
         self.address = destination.address
         self.accepted = 0  # It has taken this many requests.
         self.accepted_at = self.answer_s = 0.0  # The last of them came then, and took this long.
         self.waiting_since: float | None = None
         self._signal = destination.signal
         self._postpones_refusals = postpones_refusals
-        self._transport = transport.connect(destination)
+        self._transport = transport.connect(destination, span_exporter)
 
-    def send(self, body: bytes) -> Receipt:
+    def send(self, body: Any) -> Receipt:
+        """`body` is an encoded request, or else the spans for an exporter in this process."""
         gil.yield_to_job()
         self.waiting_since = began = time.monotonic()
         try:

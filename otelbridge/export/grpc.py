@@ -44,9 +44,9 @@ _ABOUT_TLS = re.compile(r"ssl|tls|handshake|certificate|verification", re.IGNORE
 
 
 class GrpcTransport:
-    def __init__(self, destination: Destination) -> None:
+    def __init__(self, destination: Destination, span_exporter: object = None) -> None:
         self.destination = destination
-        self._connection = grpc_connection(destination)
+        self._connection = grpc_connection(destination, span_exporter)
         self._export = self._connection.channel.unary_unary(_METHODS[destination.signal])
 
     def send(self, body: bytes) -> Receipt:

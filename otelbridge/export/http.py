@@ -37,9 +37,9 @@ _WEB_PAGE = re.compile(rb"\s*<(!doctype|!--|\?xml|[a-z][a-z0-9]*[ >])", re.IGNOR
 
 
 class HttpTransport:
-    def __init__(self, destination: Destination) -> None:
+    def __init__(self, destination: Destination, span_exporter: object = None) -> None:
         self.destination = destination
-        self._connection = http_connection(destination)
+        self._connection = http_connection(destination, span_exporter)
         self._prepared: tuple[str, requests.PreparedRequest, Any] | None = None
         guard_sockets(self._connection.session)
 

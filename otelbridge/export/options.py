@@ -39,3 +39,4 @@ class Options(NamedTuple):
     instruments: Instruments | None = None
     # Under `send`, a mistyped address or credential must not use a backlog up as refused.
     postpones_refusals: bool = False
+    span_exporter: Any = None  # This is a DurableSpanProcessor's, behind `settings.traces`.

@@ -41,7 +41,9 @@ class ExportService:
         self._on_restored = on_restored
         destinations = {TRACES: options.settings.traces, METRICS: options.settings.metrics}
         self._endpoints = {
-            name: Endpoint(destination, postpones_refusals=options.postpones_refusals)
+            name: Endpoint(
+                destination, options.span_exporter, postpones_refusals=options.postpones_refusals
+            )
             for name, destination in destinations.items()
             if destination
         }

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from otelbridge.config import Destination, secrets
+from otelbridge.config import IN_PROCESS, Destination, secrets
 
 
 class Receipt(NamedTuple):
@@ -62,6 +62,26 @@ class Transport(Protocol):
     def close(self) -> None: ...
 
 
+class _InProcessTransport:
+    """An exporter does not say why it failed, so the worker tests whether a span is to blame."""
+
+    def __init__(self, destination: Destination, exporter: Any) -> None:
+        self.destination = destination
+        self._exporter = exporter
+
+    def send(self, body: Any) -> Receipt:
+        try:
+            result = self._exporter.export(body)
+        except Exception as error:  # Its text might hold a secret.
+            raise RetryableError(f"it raised {type(error).__name__}", "busy") from None
+        if getattr(result, "name", None) == "FAILURE":
+            raise RetryableError("it returned FAILURE", "busy")
+        return Receipt()
+
+    def close(self) -> None:
+        """The processor shuts the exporter down."""
+
+
 def quotable(words: str, destination: Destination) -> str:
     """A server's words, fit for one line of a log."""
     for secret in sorted(secrets(destination), key=len, reverse=True):
@@ -77,12 +97,14 @@ def receipt(response: bytes, destination: Destination) -> Receipt:
     return Receipt(max(0, partial.rejected_spans), quotable(partial.error_message, destination))
 
 
-def connect(destination: Destination) -> Transport:
+def connect(destination: Destination, span_exporter: Any = None) -> Transport:
     """Sends nothing yet. gRPC is loaded only for those who use it."""
+    if destination.protocol == IN_PROCESS:
+        return _InProcessTransport(destination, span_exporter)
     if destination.protocol == "grpc":
         from otelbridge.export.grpc import GrpcTransport
 
-        return GrpcTransport(destination)
+        return GrpcTransport(destination, span_exporter)
     from otelbridge.export.http import HttpTransport
 
-    return HttpTransport(destination)
+    return HttpTransport(destination, span_exporter)

@@ -16,6 +16,7 @@ from otelbridge.runtime.writer import RunWriter
 from otelbridge.sdk import instruments, processor
 
 if TYPE_CHECKING:
+    from otelbridge.runtime.durable import DurableSpanProcessor
     from otelbridge.runtime.owner import Owner
 
 _AFTER_CHILDREN = -1000  # multiprocessing joins its children between priorities 0 and -1.
@@ -25,6 +26,8 @@ class Runtime:
     def __init__(self) -> None:
         self.bridge: Bridge | None = None
         self.lock = threading.RLock()
+        self.processors: list[DurableSpanProcessor] = []  # Each is a run of its own.
+        self.is_chosen_by_sdk = False  # True if the SDK's own set-up has named our exporter.
         self.exit_hook: Any = None
         self.inherited: list[object] = []  # A child must not finalize its parent's connections.
 
@@ -128,11 +131,15 @@ def after_our_exit(callback: Callable[[], None]) -> None:
 def _at_exit() -> None:
     if runtime.bridge is not None:
         runtime.bridge._close(exiting=True)
+    for each in list(runtime.processors):  # The bridge may just have handed them spans.
+        each._close()
 
 
 def after_fork() -> None:
     runtime.lock = threading.RLock()
     instruments.after_fork()
+    for each in runtime.processors:
+        each._after_fork()
     if (bridge := runtime.bridge) is not None and (writer := bridge._writer) is not None:
         writer.after_fork()
         if owner := bridge._owner:

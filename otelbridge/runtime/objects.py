@@ -28,6 +28,7 @@ class Objects(NamedTuple):
 
 def checked(objects: Objects) -> Objects:
     provider, processors, readers, redact = objects
+    provider = providers.unwrapped(provider) or provider
     if provider is not None and not isinstance(provider, TracerProvider):
         raise ValueError(
             f"tracer_provider is a {type(provider).__name__};"

@@ -23,7 +23,7 @@ from otelbridge.journal.locks import Lease, Lock
 from otelbridge.journal.measurements import SDK_POINT, series
 from otelbridge.journal.spool import Spool
 from otelbridge.model import Attributes
-from otelbridge.notices import log
+from otelbridge.notices import log, warn_once
 from otelbridge.runtime import lifecycle, standby
 from otelbridge.runtime.lifecycle import Bridge
 from otelbridge.runtime.objects import Objects
@@ -31,8 +31,8 @@ from otelbridge.runtime.run import VARIABLE, Run
 from otelbridge.runtime.watcher import ExitWatcher
 from otelbridge.runtime.writer import RunWriter
 from otelbridge.sdk import metrics, processor, providers
-from otelbridge.sdk.processor import JournalSpanProcessor
-from otelbridge.sdk.spans import Guarded, Replayer
+from otelbridge.sdk.destinations import remote_exporters
+from otelbridge.sdk.spans import Guarded, Replayer, is_durable
 
 
 class _Instruments(metrics.Readers):
@@ -59,7 +59,7 @@ class Owner:
     ) -> None:
         run = writer.run
         self.owned = [*objects.span_processors, *objects.metric_readers]  # They end with us.
-        self._writer = writer
+        self._writer, self._objects = writer, objects
         self._provider = objects.tracer_provider
         self._instruments = _Instruments(objects.metric_readers, writer.resource())
         options = Options(
@@ -83,9 +83,11 @@ class Owner:
             lifecycle.after_our_exit(providers.take_over_exit(self._provider))
 
     def flush(self, timeout_s: float | None) -> bool:
+        self._note_handed_on([p for p in _all_processors(self._objects) if not is_durable(p)])
         return self._service.flush(timeout_s) and self._pipeline.lost_nothing()
 
     def stats(self) -> Stats:
+        self._note_handed_on(_all_processors(self._objects))
         return self._pipeline.stats()
 
     def chrome_files(self) -> list[Path]:
@@ -114,8 +116,19 @@ class Owner:
         self._instruments.after_fork()
         if self._provider:
             self._processor.maker = "sdk"
-            self._processor.watchers = Guarded([*_others(self._provider), *self._watchers])
+            others = [*processor.others_of(self._provider), *self._watchers]
+            self._processor.watchers = Guarded([each for each in others if not is_durable(each)])
             providers.keep_only(self._provider, self._processor)
+
+    def _note_handed_on(self, processors: list[Any]) -> None:
+        if not self._writer.run.settings.traces and (theirs := remote_exporters(processors)):
+            warn_once(
+                "handed on",
+                "flush() and stats() show only that spans were handed to the processor of your %s,"
+                " and not that they arrived; a DurableSpanProcessor has a force_flush() and stats()"
+                " that do",
+                " and ".join(theirs),
+            )
 
     def _restore(self) -> None:
         lifecycle.restore_removed_journals()
@@ -132,8 +145,16 @@ def start_run(
     if not named_endpoint:  # The application's exporters own the network.
         settings = structs.replace(
             settings,
-            traces=None if provider else settings.traces,
+            traces=None
+            if provider and not processor.join(provider).is_exporter
+            else settings.traces,
             metrics=None if metrics.installed() else settings.metrics,
+        )
+    elif settings.traces and (theirs := remote_exporters(_all_processors(objects))):
+        log.warning(
+            "otelbridge: each span goes to endpoint= (%s) and also to your %s, so a backend behind"
+            " both gets it twice; leave one out",
+            *(settings.traces.address, " and ".join(theirs)),
         )
     if provider and objects.redact:
         log.warning(
@@ -171,6 +192,11 @@ def start_run(
     return bridge
 
 
+def _all_processors(objects: Objects) -> list[Any]:
+    provider = objects.tracer_provider
+    return [*(processor.others_of(provider) if provider else ()), *objects.span_processors]
+
+
 def _processors(objects: Objects) -> Processors | None:
     provider = objects.tracer_provider
     if provider is None:
@@ -179,9 +205,4 @@ def _processors(objects: Objects) -> Processors | None:
             Processors(replayer, objects.span_processors, list) if objects.span_processors else None
         )
     replayer = Replayer(providers.limits_of(provider), dict(provider.resource.attributes))
-    return Processors(replayer, objects.span_processors, partial(_others, provider))
-
-
-def _others(provider: Any) -> list[Any]:
-    processors = providers.processors_of(provider)
-    return [each for each in processors if not isinstance(each, JournalSpanProcessor)]
+    return Processors(replayer, objects.span_processors, partial(processor.others_of, provider))

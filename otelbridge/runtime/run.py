@@ -32,8 +32,6 @@ class Run(Struct, frozen=True):
     redact: str | None = None  # This is the function's name.
     rules: Rules | None = None
     spool: str = ""  # This is the path of the configuring process's spool.
-    # These give a standby deliverer the settings of an OTLP exporter of the application's.
-    exporter_variables: dict[str, str] = {}
 
     @staticmethod
     def inherited() -> Run | None:

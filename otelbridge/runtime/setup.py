@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec import structs
 
-from otelbridge.config import Resolver, Settings, span_limits
+from otelbridge.config import CONFIG_FILE_ADVICE, Resolver, Settings, environment, span_limits
 from otelbridge.core.state import SAMPLES, SPANS, Sampling, state
 from otelbridge.formats.values import fits_json, plain_attributes
 from otelbridge.model import PID, SERVICE_NAME, Attributes
-from otelbridge.notices import log
+from otelbridge.notices import log, warn_once
 from otelbridge.runtime import lifecycle
 from otelbridge.runtime.lifecycle import Bridge, runtime
 from otelbridge.runtime.objects import Objects, checked
@@ -52,9 +52,14 @@ def _begin(run: Run | None, settings: Settings, resolver: Resolver, objects: Obj
     state.limits = span_limits()
     provider = objects.tracer_provider or providers.installed()
     objects = objects._replace(tracer_provider=provider)
+    if environment("OTEL_CONFIG_FILE") and not (run or provider or runtime.is_chosen_by_sdk):
+        warn_once("config file", CONFIG_FILE_ADVICE)
     named_endpoint = resolver.sources.get("endpoint") == "endpoint"
     named = _named_resource(settings, provider)
     if run:
+        is_given = resolver.sources.get("service_name") == "service_name"
+        if not is_given and named.get(SERVICE_NAME) == run.environment_name:
+            named.pop(SERVICE_NAME, None)  # The parent had it too, and had the last word.
         _note_differences(run.settings, settings, resolver, objects)
         bridge = _join(run, named, provider, journal_provider=named_endpoint)
     else:
@@ -103,7 +108,8 @@ def _join(run: Run, named: Attributes, provider: Any, *, journal_provider: bool)
         provider.sampler if provider else inherited or providers.environment_sampler()
     )
     # A provider of the application's has exporters of its own, and nothing goes out twice.
-    processor.join(provider).enabled = not provider or journal_provider or not run.settings.traces
+    ours = processor.join(provider)
+    ours.enabled = not provider or journal_provider or ours.is_exporter or not run.settings.traces
     instruments.stand_in()
     if SERVICE_NAME in named:  # The workers that this process spawns belong to its service.
         inherited_resource = {**run.resource, SERVICE_NAME: named[SERVICE_NAME]}
@@ -137,7 +143,7 @@ def _differences(run: Settings, asked: Settings, resolver: Resolver) -> list[str
 def _note_differences(run: Settings, asked: Settings, resolver: Resolver, objects: Objects) -> None:
     ignored = _differences(run, asked, resolver)
     ignored += [name for name in ("span_processors", "metric_readers") if getattr(objects, name)]
-    if objects.tracer_provider:
+    if objects.tracer_provider and processor.others_of(objects.tracer_provider):
         ignored.append("provider's processors, for the recorders' spans,")
     if ignored:
         log.warning(

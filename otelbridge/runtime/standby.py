@@ -69,7 +69,8 @@ def start(run: Run, spool: Spool) -> None:
 def launch(run: Run, spool: Spool, before: str = "", *arguments: str) -> None:
     """The new process runs the code in `before` first, and may end there."""
     environment = {name: value for name, value in os.environ.items() if name != VARIABLE}
-    environment.update(run.exporter_variables)
+    options = run.settings.traces.options if run.settings.traces else ()
+    environment.update((f"OTEL_EXPORTER_OTLP_TRACES_{name}", value) for name, value in options)
     environment[_HANDOVER] = os.fsdecode(json.encode([run, str(spool.path), str(spool.trace_dir)]))
     paths = [*sys.path, Path(__file__).parents[2]]  # An editable install may need the last.
     environment[f"{_HANDOVER}_PATH"] = os.pathsep.join(map(os.path.abspath, map(str, paths)))
@@ -100,8 +101,8 @@ def serve() -> None:
         spool.create(run.manifest())
         spool.save(SUCCESSOR, b"")
         # An exporter of the application's may have had credentials that no variable can hold.
-        options = Options(run.settings, run.rules, postpones_refusals=bool(run.exporter_variables))
-        service = ExportService(options)
+        is_unsure = bool(run.settings.traces and run.settings.traces.options)
+        service = ExportService(Options(run.settings, run.rules, postpones_refusals=is_unsure))
         service.add(spool, spool.manifest() or run.manifest(), lock, is_own=True)
         service.start()
         while spool.has_live_writers():

@@ -54,8 +54,9 @@ def _sendable(headers: Any) -> dict[str, str]:
     return {name: quote(value, safe) for name, value in dict(headers).items()}
 
 
-def http_connection(destination: Destination) -> HttpConnection:
-    exporter = _exporter("http", destination)
+def http_connection(destination: Destination, given: Any = None) -> HttpConnection:
+    """`given` is an exporter of the application's, to use in place of a new one."""
+    exporter = given or _exporter("http", destination)
     if client := getattr(exporter, "_client", None):
         session, headers = client._transport._session, client._headers
         tls = session.verify, session.cert
@@ -63,11 +64,20 @@ def http_connection(destination: Destination) -> HttpConnection:
         session, headers = exporter._session, exporter._headers
         tls = exporter._certificate_file, exporter._client_cert
     method = exporter._compression.value
-    return HttpConnection(session, _sendable(headers), timeout_s(destination), method, *tls)
+    timeout = float((client or exporter)._timeout) if given else timeout_s(destination)
+    return HttpConnection(session, _sendable(headers), timeout, method, *tls)
 
 
-def grpc_connection(destination: Destination) -> GrpcConnection:
+def grpc_connection(destination: Destination, given: Any = None) -> GrpcConnection:
     from grpc import Compression
+
+    if given:
+        if hasattr(given, "_initialize_channel_and_stub"):
+            chosen = dict(given._channel_options or ())
+            given._channel_options = tuple({**dict(_CHANNEL_OPTIONS), **chosen}.items())
+            given._channel.close()
+            given._initialize_channel_and_stub()
+        return GrpcConnection(given._channel, (*_sendable(given._headers).items(),), given._timeout)
 
     # Left to read the variable, the exporter raises on "none", which is a standard value.
     methods = {"gzip": Compression.Gzip, "deflate": Compression.Deflate}

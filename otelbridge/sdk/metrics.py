@@ -116,6 +116,19 @@ def installed() -> sdk.MeterProvider | None:
     return provider if isinstance(provider, sdk.MeterProvider) and provider is not _own else None
 
 
+def carry_otlp_readers() -> None:
+    """If OTLP is all that the application's provider does, the journal does it instead."""
+    provider: Any = installed()
+    readers = provider._measurement_consumer._reader_storages if provider else ()
+    modules = [type(getattr(reader, "_exporter", None)).__module__ for reader in readers]
+    if modules and all(name.startswith("opentelemetry.exporter.otlp.") for name in modules):
+        for reader in readers:
+            reader._set_collect_callback(_nothing)
+        consumer = instruments.carry(provider)
+        for observable in provider._measurement_consumer._async_instruments:
+            consumer.add_observable(observable)
+
+
 class OwnProvider(sdk.MeterProvider):
     def _handle_fork(self) -> None:
         # The SDK also detects the resource anew here, in threads, which can deadlock the child.

@@ -38,6 +38,7 @@ class JournalSpanProcessor(sdk.SpanProcessor):
         self.maker = maker
         self._convert = Converter()
         self.enabled = True
+        self.is_exporter = False  # True if it has taken the place of the provider's exporter.
         self.watchers: Guarded | None = None  # the bridge's own processors, for `on_start`
         self.catch_up: Callable[[float], bool] | None = None
 
@@ -127,7 +128,19 @@ def join(provider: sdk.TracerProvider | None) -> JournalSpanProcessor:
             return processor
     processor = JournalSpanProcessor("application")
     providers.put_first(provider, processor)
+    for each in filter(_journals, providers.processors_of(provider)):
+        processor.is_exporter = True
+        providers.remove(provider, each)  # It would journal each span a second time.
     return processor
+
+
+def others_of(provider: sdk.TracerProvider) -> list[Any]:
+    processors = providers.processors_of(provider)
+    return [each for each in processors if not isinstance(each, JournalSpanProcessor)]
+
+
+def _journals(processor: object) -> bool:
+    return getattr(getattr(processor, "span_exporter", None), "is_journal", False) is True
 
 
 def sample_with(chosen: Any) -> None:

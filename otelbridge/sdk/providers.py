@@ -18,6 +18,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from otelbridge.config import empty_variables_unset, span_limits
 from otelbridge.formats.values import plain_attributes
 from otelbridge.model import PID, Attributes
+from otelbridge.notices import warn_once
 
 _KEEP = sampling.Decision.RECORD_AND_SAMPLE
 _lent: list[api.TracerProvider] = []
@@ -142,7 +143,25 @@ class Ids(IdGenerator):
 def installed() -> sdk.TracerProvider | None:
     """The SDK provider that the application made global, if it did."""
     provider = api.get_tracer_provider()
-    return provider if isinstance(provider, sdk.TracerProvider) and provider not in _lent else None
+    if provider in _lent or isinstance(provider, (api.ProxyTracerProvider, api.NoOpTracerProvider)):
+        return None
+    if (found := unwrapped(provider)) is None:
+        warn_once(
+            "foreign provider",
+            "the global tracer provider, a %s, holds no provider of the SDK's, so its spans skip"
+            " the journal and its exporters get none of ours",
+            type(provider).__name__,
+        )
+    return None if isinstance(found, OwnProvider) else found
+
+
+def unwrapped(provider: object, depth: int = 3) -> sdk.TracerProvider | None:
+    """The SDK's provider, which another may wrap, as Logfire's does."""
+    if isinstance(provider, sdk.TracerProvider):
+        return provider
+    fields = getattr(provider, "__dict__", {}).values() if depth else ()
+    inner = (unwrapped(each, depth - 1) for each in fields if isinstance(each, api.TracerProvider))
+    return next(filter(None, inner), None)
 
 
 def lend(provider: api.TracerProvider) -> None:
@@ -162,6 +181,14 @@ def put_first(provider: sdk.TracerProvider, processor: sdk.SpanProcessor) -> Non
     group = provider._active_span_processor
     with group._lock:
         group._span_processors = (processor, *group._span_processors)
+
+
+def remove(provider: sdk.TracerProvider, processor: sdk.SpanProcessor) -> None:
+    """Its shutdown exports whatever it still holds."""
+    group = provider._active_span_processor
+    with group._lock:
+        group._span_processors = tuple(p for p in group._span_processors if p is not processor)
+    processor.shutdown()
 
 
 def keep_only(provider: sdk.TracerProvider, processor: sdk.SpanProcessor) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from opentelemetry import trace as api
@@ -130,19 +132,20 @@ class Replayer:
     def replay(self, span: Span, processors: Sequence[sdk.SpanProcessor], *, start: bool) -> None:
         """With `start` false the processors see only its end, having seen it start for real."""
         if span.resource is not self._resource[0]:
-            self._resource = span.resource, Resource({**self._base, **span.resource})
+            resource = Resource({**self._base, **span.resource}, span.resource_schema_url)
+            self._resource = span.resource, resource
         state = api.TraceState.from_header([span.trace_state]) if span.trace_state else None
         remote = bool(span.flags & _REMOTE)
         parent = _context(span.trace_id, span.parent_id, state, remote) if span.parent_id else None
         scope = span.scope
-        made = sdk._Span(
+        made: Any = sdk._Span(
             name=span.name,
-            context=_context(span.trace_id, span.span_id, state),
+            context=_context(span.trace_id, span.span_id, state, flags=span.flags),
             parent=parent,
             resource=self._resource[1],
             attributes=span.attributes,
             events=[sdk.Event(e.name, e.attributes, e.time_ns) for e in span.events],
-            links=[api.Link(_context(k.trace_id, k.span_id), k.attributes) for k in span.links],
+            links=[*map(_sdk_link, span.links)],
             kind=api.SpanKind(max(0, KINDS.index(span.kind) - 1)),
             span_processor=Guarded(processors),
             limits=self._limits,
@@ -150,6 +153,9 @@ class Replayer:
                 scope.name, scope.version, scope.schema_url, scope.attributes
             ),
         )
+        made._attributes.dropped += span.dropped.attributes
+        made._events.dropped += span.dropped.events
+        made._links.dropped += span.dropped.links
         if start:
             around = api.NonRecordingSpan(parent) if parent else api.INVALID_SPAN
             made.start(span.start_ns, api.set_span_in_context(around))
@@ -161,8 +167,30 @@ class Replayer:
         made.end(span.end_ns)
 
 
-def _context(trace_id: int, span_id: int, state: Any = None, remote: bool = False) -> Any:
-    return api.SpanContext(trace_id, span_id, remote, api.TraceFlags(1), state)
+def readable_spans(spans: Iterable[Span]) -> list[sdk.ReadableSpan]:
+    """What an exporter takes. Their provider's limits have been applied already."""
+    made: list[sdk.ReadableSpan] = []
+    collector: Any = SimpleNamespace(on_end=made.append)
+    names = inspect.signature(sdk.SpanLimits).parameters
+    replayer = Replayer(sdk.SpanLimits(**dict.fromkeys(names, sdk.SpanLimits.UNSET)), {})
+    for span in spans:
+        replayer.replay(span, [collector], start=False)
+    return made
+
+
+def _context(trace_id: int, span_id: int, state: Any, remote: bool = False, flags: int = 0) -> Any:
+    return api.SpanContext(trace_id, span_id, remote, api.TraceFlags(flags & 0xFF | 1), state)
+
+
+def _sdk_link(link: Link) -> api.Link:
+    state = api.TraceState.from_header([link.trace_state]) if link.trace_state else None
+    context = _context(link.trace_id, link.span_id, state, bool(link.flags & _REMOTE), link.flags)
+    return api.Link(context, link.attributes)
+
+
+def is_durable(processor: object) -> bool:
+    """A DurableSpanProcessor has no queue to overflow, and looks after its own forks."""
+    return getattr(processor, "is_durable", False) is True
 
 
 class Guarded(sdk.SpanProcessor):

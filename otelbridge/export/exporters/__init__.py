@@ -12,6 +12,7 @@ from otelbridge.export.exporters.metrics import MetricExporter
 from otelbridge.export.exporters.mirror import MirrorExporter
 from otelbridge.export.exporters.otlp import OtlpExporter
 from otelbridge.export.exporters.sdk import ProcessorExporter
+from otelbridge.export.exporters.span_exporter import SpanExporterAdapter
 
 
 class Kind(Protocol):
@@ -23,6 +24,7 @@ class Kind(Protocol):
 
 EXPORTERS: tuple[Kind, ...] = (
     OtlpExporter,
+    SpanExporterAdapter,
     MetricExporter,
     HealthExporter,
     ChromeExporter,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 
+from otelbridge.config import IN_PROCESS
 from otelbridge.export.batch import Batch
 from otelbridge.export.checkpoint import TRACES, Checkpoint
 from otelbridge.export.exporter import EncodingError, Endpoint, Exporter, Source, encoding
@@ -26,7 +27,9 @@ class OtlpExporter(Exporter):
 
     @classmethod
     def create(cls, source: Source, saved: Checkpoint) -> Exporter | None:
-        return cls(source, saved) if source.manifest.traces_to else None
+        traces = source.options.settings.traces
+        is_wanted = source.manifest.traces_to and not (traces and traces.protocol == IN_PROCESS)
+        return cls(source, saved) if is_wanted else None
 
     def export(self, batch: Batch) -> Receipt:
         request, unfit = TraceRequest(DEFAULT_FLAGS), 0

@@ -12,7 +12,7 @@ from otelbridge.export.options import Processors
 from otelbridge.export.transport import Receipt, RetryableError
 from otelbridge.journal import gil
 from otelbridge.model import UNFINISHED
-from otelbridge.sdk.spans import Guarded
+from otelbridge.sdk.spans import Guarded, is_durable
 
 # A BatchSpanProcessor silently drops what its queue cannot hold, so it is emptied this often.
 _SPANS_BETWEEN_FLUSHES = 256
@@ -47,7 +47,7 @@ class ProcessorExporter(Exporter):
                 batch.on_progress()  # An exporter may be slow.
                 self._unflushed = (self._unflushed + 1) % _SPANS_BETWEEN_FLUSHES
                 if not self._unflushed:
-                    Guarded(listeners).force_flush()
+                    Guarded([each for each in listeners if not is_durable(each)]).force_flush()
         return Receipt()
 
     def flush(self, *, forced: bool, commit: Callable[[], None]) -> None:
