@@ -6,6 +6,7 @@ from the job's handler can appear inside our own `try` blocks. It must reach the
 
 from __future__ import annotations
 
+import os
 import signal
 import traceback
 from contextlib import AbstractContextManager
@@ -28,6 +29,11 @@ def _is_handler(frame: FrameType, interrupted: FrameType) -> bool:
             return True
     handlers = map(signal.getsignal, signal.valid_signals())
     return any(getattr(handler, "__code__", None) is frame.f_code for handler in handlers)
+
+
+def exists(path: os.PathLike[str]) -> bool:
+    """`Path.exists` would swallow a handler's ValueError or OSError."""
+    return os.access(path, os.F_OK)
 
 
 class suppress(AbstractContextManager[None, bool]):

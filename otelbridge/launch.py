@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import re
 import sys
-from contextlib import suppress
 from os import environ
 from typing import Any
 from zlib import crc32
 
+from otelbridge.interrupts import suppress
 from otelbridge.model import whole_number
 from otelbridge.notices import warn_once
 

@@ -18,7 +18,7 @@ from otelbridge.export.exporters.mirror import MIRROR
 from otelbridge.export.options import Options
 from otelbridge.export.pipeline import Pipeline
 from otelbridge.export.queues import Queue
-from otelbridge.export.worker import Worker, wait_while_progressing
+from otelbridge.export.worker import DaemonThread, Worker, wait_while_progressing
 from otelbridge.interrupts import suppress
 from otelbridge.journal.locks import Lease, Lock
 from otelbridge.journal.spool import Manifest, Spool
@@ -88,7 +88,7 @@ class ExportService:
             if name in (TRACES, METRICS, CHROME) or queues():  # An adopted spool may need these.
                 self._workers[name] = Worker(name, queues, self._changed, self._endpoints.get(name))
         self.wakeups.put(None)
-        threading.Thread(target=self._schedule, name="otelbridge-scheduler", daemon=True).start()
+        DaemonThread("scheduler", self._schedule)
 
     def trouble(self, name: str) -> str | None:
         return worker.trouble() if (worker := self._workers.get(name)) else None

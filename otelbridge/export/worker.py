@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from otelbridge.core.context import suppress_instrumentation
 from otelbridge.export.exporter import Endpoint
@@ -18,6 +19,17 @@ _FIRST_BACKOFF_S = 0.1
 _LONGEST_BACKOFF_S = 5.0
 _LONGEST_RETRY_AFTER_S = 3600.0
 _SLOW_S = 5.0  # After this long without an answer, the endpoint counts as in trouble.
+
+
+class DaemonThread(threading.Thread):
+    def __init__(self, name: str, target: Callable[[], None]) -> None:
+        super().__init__(target=target, name=f"otelbridge-{name}", daemon=True)
+        self.start()
+
+    def _delete(self) -> None:
+        # If gevent has patched `threading` meanwhile, a thread no longer finds itself as it ends.
+        with suppress(KeyError):
+            super()._delete()  # type: ignore[misc]
 
 
 class Worker:
@@ -41,7 +53,7 @@ class Worker:
         self._retry_at = 0.0
         self._held_until = 0.0  # The server has asked us to wait until then.
         self._is_slow = self._is_stopped = self._has_given_up = False
-        threading.Thread(target=self._run, name=f"otelbridge-{name}", daemon=True).start()
+        DaemonThread(name, self._run)
 
     def wake(self, flush: int = 0) -> None:
         if flush > self._requested:  # Someone is waiting, so our own backoff can be cut short.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,6 +15,7 @@ from otelbridge.core.active_span import ActiveSpan
 from otelbridge.core.context import current_context
 from otelbridge.core.state import SPANS
 from otelbridge.core.track import innermost
+from otelbridge.interrupts import suppress
 from otelbridge.model import COLLECTIVE
 from otelbridge.recorders import steps
 from otelbridge.recorders.timeline import Timeline

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec import MsgspecError, Struct, json
 
-from otelbridge.interrupts import suppress
+from otelbridge.interrupts import exists, suppress
 from otelbridge.journal import filesystem, locks
 from otelbridge.journal.codec import VERSION, StreamName, UnknownVersion
 from otelbridge.journal.locks import Lease, Lock
@@ -128,7 +128,7 @@ class Spool:
     def create(self, manifest: Manifest) -> None:
         """Makes whatever is missing."""
         self._make_directories()
-        if not (self.path / MANIFEST).exists():
+        if not exists(self.path / MANIFEST):
             self.save(MANIFEST, json.encode(manifest))
 
     def claim(self, manifest: Manifest) -> Lock | Lease:
@@ -148,9 +148,11 @@ class Spool:
 
     def _make_directories(self) -> None:
         # Others may share the trace directory, so only our own part of it is closed to them.
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if not exists(self.path.parent):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
         for directory in (self.path, self.files):
-            directory.mkdir(mode=0o700, exist_ok=True)
+            with suppress(FileExistsError):
+                directory.mkdir(mode=0o700)
 
     def manifest(self) -> Manifest | None:
         """None if it is missing or damaged."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from otelbridge import native
-from otelbridge.interrupts import reraise_if_from_signal, suppress
+from otelbridge.interrupts import exists, reraise_if_from_signal, suppress
 from otelbridge.journal import locks
 from otelbridge.journal.codec import StreamName
 from otelbridge.journal.mapping import map_file
@@ -60,7 +60,7 @@ class JournalWriter:
             raise
 
     def was_removed(self) -> bool:
-        return not self._lock.path.exists()
+        return not exists(self._lock.path)
 
     def restore(self) -> None:
         """If someone has removed the spool, brings it back with what is still mapped here.
@@ -88,7 +88,7 @@ class JournalWriter:
                 self._mapping = mapping = map_file(file.fileno(), self._size)
         except OSError as error:
             reraise_if_from_signal(error)
-            self._number -= not path.exists()
+            self._number -= not exists(path)
             self.seal()
             raise
         mapping.seek(len(opening))

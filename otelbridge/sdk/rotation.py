@@ -6,11 +6,11 @@ import os
 import re
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from weakref import WeakSet
 
 from otelbridge.formats.chrome.stream import ChromeStream, file_bytes_for
+from otelbridge.interrupts import suppress
 from otelbridge.journal.locks import open_locked
 from otelbridge.model import Span
 from otelbridge.notices import log

@@ -6,13 +6,13 @@ import errno
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import chain
 from os.path import samestat
 from pathlib import Path
 
 from otelbridge.formats.chrome.encode import ChromeEncoder, Pace
 from otelbridge.formats.chrome.runs import PlainLines
+from otelbridge.interrupts import suppress
 from otelbridge.model import Sample, Span
 
 # Parents are written after their children, so the origin must leave room for what began earlier.

@@ -7,7 +7,7 @@ methods. So this wraps the three ways to submit, and the one place where workers
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, wraps
 from typing import Any
@@ -24,6 +24,7 @@ from otelbridge.core.clock import now_ns
 from otelbridge.core.context import Context, attach, detach
 from otelbridge.core.decorating import decorate
 from otelbridge.core.state import SPANS
+from otelbridge.interrupts import suppress
 from otelbridge.model import Attributes
 from otelbridge.notices import warn_once
 from otelbridge.recorders.timeline import Timeline
