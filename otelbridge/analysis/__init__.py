@@ -8,7 +8,7 @@ from typing import NamedTuple
 from otelbridge.analysis import (
     changes,
     critical_path,
-    meetings,
+    sync_points,
     overlap,
     stragglers,
     timings,
@@ -32,8 +32,8 @@ def analyse(spans: Iterable[Span], baseline: Iterable[Span] | None = None) -> An
     before = None if baseline is None else analyse(baseline).report
     table = Table(spans)
     self_ns = timings.self_times(table)
-    steps = meetings.steps(table)
-    collectives = meetings.of_ranks(table, steps)
+    steps = sync_points.steps(table)
+    collectives = sync_points.of_ranks(table, steps)
     paths = critical_path.find(table, collectives)
     late, lateness = stragglers.among_ranks(table, steps, collectives, self_ns)
     late += stragglers.among_branches(table, self_ns)

@@ -9,9 +9,9 @@ from __future__ import annotations
 import numpy as np
 
 from otelbridge import model
-from otelbridge.analysis import meetings, roles
+from otelbridge.analysis import sync_points, roles
 from otelbridge.analysis.arrays import NONE, Finishes, Flags, Ints, best, grouped
-from otelbridge.analysis.meetings import Meetings
+from otelbridge.analysis.sync_points import SyncPoints
 from otelbridge.analysis.table import Table
 
 _SKEW_ALLOWANCE = 10  # a child may outlast its parent by one part in this many, and still count
@@ -25,7 +25,7 @@ class Causes:
     An owner of NONE means that nothing ran.
     """
 
-    def __init__(self, table: Table, collectives: Meetings) -> None:
+    def __init__(self, table: Table, collectives: SyncPoints) -> None:
         self._table = table
         self._rows = rows = np.arange(table.size)
         self.time = np.append(table.end, table.start)
@@ -203,13 +203,13 @@ class Causes:
             kernels = self._index(self._device, rank)
             self._end_after(rows, kernels.last_by(rank[rows], table.end[rows]))
 
-    def _follow_last_arrivals(self, collectives: Meetings) -> None:
+    def _follow_last_arrivals(self, collectives: SyncPoints) -> None:
         table = self._table
         self._wait_for(collectives.row, collectives.row[collectives.last])
 
         # A batch may also leave on a timer, or when a worker comes free. It was waiting for its
         # last member only if that one was already on its way, and the batch left soon after.
-        batches = meetings.of_batches(table)
+        batches = sync_points.of_batches(table)
         last, full = batches.row[batches.last], batches.arrival[batches.last]
         on_its_way = table.trace_start[table.trace[last]] <= batches.arrival
         held = on_its_way & (table.end[batches.row] - full < full - batches.arrival)

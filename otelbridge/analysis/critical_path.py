@@ -11,7 +11,7 @@ from otelbridge.analysis import roles
 from otelbridge.analysis.arrays import NONE, Ints, best, ints, totals
 from otelbridge.analysis.causes import Causes
 from otelbridge.analysis.figures import PathPart
-from otelbridge.analysis.meetings import Meetings
+from otelbridge.analysis.sync_points import SyncPoints
 from otelbridge.analysis.table import Table
 
 NOTHING_RAN = "(waiting)"
@@ -32,7 +32,7 @@ class Paths(NamedTuple):
     end: Ints
 
 
-def find(table: Table, collectives: Meetings) -> Paths:
+def find(table: Table, collectives: SyncPoints) -> Paths:
     causes = Causes(table, collectives)
     traces = _own_traces(table)
     last_span = best(table.trace, len(table.trace_ids), table.end, table.duration)[traces]

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from otelbridge import cards
-from otelbridge.analysis import meetings, roles
+from otelbridge.analysis import sync_points, roles
 from otelbridge.analysis.arrays import (
     NONE,
     Ints,
@@ -21,7 +21,7 @@ from otelbridge.analysis.arrays import (
     totals,
 )
 from otelbridge.analysis.figures import Label, Straggler, label
-from otelbridge.analysis.meetings import Meetings, Steps
+from otelbridge.analysis.sync_points import SyncPoints, Steps
 from otelbridge.analysis.table import Table
 
 _SKEW_ALLOWANCE = 10  # a rank may seem to leave a collective early, by one part in this many
@@ -32,7 +32,7 @@ _Causes = dict[int, tuple[str, int]]  # by party: a name, and the extra time spe
 
 
 class Lateness(NamedTuple):
-    """How long after the first rank each rank arrived; one entry for each rank and meeting."""
+    """How long after the first rank each rank arrived; one entry for each rank and point."""
 
     step: Ints  # an index into `step_numbers`
     rank: Ints
@@ -48,11 +48,11 @@ class _Waits(NamedTuple):
 
 
 def among_ranks(
-    table: Table, steps: Steps, within: Meetings, self_ns: Ints
+    table: Table, steps: Steps, within: SyncPoints, self_ns: Ints
 ) -> tuple[list[Straggler], Lateness]:
-    ends = meetings.at_step_ends(table, steps, within)
+    ends = sync_points.at_step_ends(table, steps, within)
     row = np.append(within.row, ends.row)
-    meeting = np.append(within.meeting, ends.meeting + len(within.row))
+    point = np.append(within.point, ends.point + len(within.row))
     arrival = np.append(within.arrival, ends.arrival)
     last = np.append(within.last, ends.last + len(within.row))
     step = steps.of_trace[table.trace[row]]
@@ -60,7 +60,7 @@ def among_ranks(
     waited = arrival[last] - table.end[row] <= table.duration[row] // _SKEW_ALLOWANCE
     waited[len(within.row) :] = True
     since = np.where(waited, arrival, arrival[last])
-    late_ns = since - least(meeting, since, len(row))[meeting]
+    late_ns = since - least(point, since, len(row))[point]
     stepped = step != NONE
     shown = stepped & waited
     lateness = Lateness(step[shown], table.rank[row][shown], late_ns[shown], steps.numbers)
@@ -68,7 +68,7 @@ def among_ranks(
         return [], lateness
 
     ranks, party = np.unique(table.rank, return_inverse=True)
-    occasion = grouped(step, np.where(stepped, 0, meeting))
+    occasion = grouped(step, np.where(stepped, 0, point))
     waits = _Waits(occasion, party[row[last]], since, arrival[last])
     working = (table.rank != NONE) & ~roles.collective(table) & ~table.flags(within.row)
     working[steps.rows] = False
@@ -78,11 +78,11 @@ def among_ranks(
 
 
 def among_branches(table: Table, self_ns: Ints) -> list[Straggler]:
-    merges = meetings.of_branches(table)
+    merges = sync_points.of_branches(table)
     if not len(merges.row):
         return []
     party, sub_ids = numbered(map(label, table.values(merges.row, cards.SUB_ID)))
-    waits = _Waits(merges.meeting, party[merges.last], merges.arrival, merges.arrival[merges.last])
+    waits = _Waits(merges.point, party[merges.last], merges.arrival, merges.arrival[merges.last])
     of_branch = np.full(table.size + 1, NONE)  # the extra entry is for spans without a parent
     of_branch[merges.row] = party
     causes = _slow_in(table, of_branch[table.parent], party, self_ns)

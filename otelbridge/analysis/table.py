@@ -24,7 +24,7 @@ class Edges(NamedTuple):
 
 
 class Table:
-    """Row `i` of every column is about `spans[i]`. Parents form a forest, whatever the input."""
+    """Row `i` of every column is about `spans[i]`. Parents form trees, whatever the input."""
 
     def __init__(self, spans: Iterable[Span]) -> None:
         self.spans = spans = list(spans)

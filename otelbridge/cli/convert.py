@@ -19,7 +19,7 @@ from otelbridge.cli.inputs import (
     refuse_to_overwrite,
 )
 from otelbridge.cli.messages import fail, terminal
-from otelbridge.cli.words import counted
+from otelbridge.words import counted
 from otelbridge.files import storage, write_items
 from otelbridge.formats.reading import MAX_SPANS_PER_TRACE
 from otelbridge.model import Sample, Span

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from otelbridge.cli.words import printable
+from otelbridge.words import printable
 from otelbridge.formats.reading import Observer
 
 if TYPE_CHECKING:

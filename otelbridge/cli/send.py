@@ -12,7 +12,7 @@ from msgspec import structs
 from otelbridge.cli.inputs import Inputs, MaxSpansPerTrace, StartTime, Strict, load
 from otelbridge.cli.messages import fail
 from otelbridge.cli.options import Endpoint, Protocol, checking_settings
-from otelbridge.cli.words import counted
+from otelbridge.words import counted
 from otelbridge.config import Destination, Resolver, Settings
 from otelbridge.formats.reading import MAX_SPANS_PER_TRACE
 from otelbridge.journal.spool import Manifest

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, convert, field
 
 from otelbridge.formats import loose_json
-from otelbridge.formats.forest import Forest, Lane, Slices, column
+from otelbridge.formats.span_tree import SpanTree, Lane, Slices, column
 from otelbridge.formats.loose_json import BAD_RECORD
 from otelbridge.formats.reading import Reading
 from otelbridge.formats.values import plain_attributes
@@ -163,10 +163,10 @@ class _Schedule:
         self._check_dependencies()
         links = self._lay_out()
         resource = {SERVICE_NAME: "schedule", PROCESS_NAME: self._result.solver}
-        forest = Forest(self._slices, [Lane(resource, "compute"), Lane(resource, "transfers")])
-        forest.link(column([link[0] for link in links]), column([link[1] for link in links]))
+        tree = SpanTree(self._slices, [Lane(resource, "compute"), Lane(resource, "transfers")])
+        tree.link(column([link[0] for link in links]), column([link[1] for link in links]))
         shift_ns = self._reading.shift(0, max(self._slices.ends))
-        return forest.spans(self._attributes.__getitem__, self._reading, shift_ns)
+        return tree.spans(self._attributes.__getitem__, self._reading, shift_ns)
 
     def _check_dependencies(self) -> None:
         broken = [

@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from otelbridge.formats.forest import Forest, Lane, Slices, column
+from otelbridge.formats.span_tree import SpanTree, Lane, Slices, column
 from otelbridge.formats.reading import TIME_LIMIT_NS, Reading
 from otelbridge.formats.wire import Field, fields
 from otelbridge.model import CATEGORY, SERVICE_NAME, Attributes, Span
@@ -60,10 +60,10 @@ def read_step_stats(data: bytes, reading: Reading) -> Iterator[Span]:
         if not device.whole and reading.damage_count == reported:
             reading.damaged("cut short", f"byte {device.end}")
     if slices.names:
-        forest = Forest(slices, lanes)  # not nested: ops that overlap ran side by side
-        forest.link(*map(column, _inputs(slices, attributes)))
+        tree = SpanTree(slices, lanes)  # not nested: ops that overlap ran side by side
+        tree.link(*map(column, _inputs(slices, attributes)))
         shift_ns = reading.shift(min(slices.starts), max(slices.ends))
-        yield from forest.spans(attributes.__getitem__, reading, shift_ns)
+        yield from tree.spans(attributes.__getitem__, reading, shift_ns)
 
 
 def _devices(data: bytes) -> list[Field] | None:

@@ -15,7 +15,7 @@ from rich.cells import cell_len
 from otelbridge import files, model
 from otelbridge.analysis import analyse
 from otelbridge.analysis.figures import Report
-from otelbridge.cli import words
+from otelbridge import words
 from otelbridge.cli.inputs import title
 from otelbridge.cli.render import page, terminal
 from otelbridge.cli.render.findings import findings

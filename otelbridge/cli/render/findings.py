@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from otelbridge.analysis.critical_path import NOTHING_RAN
 from otelbridge.analysis.figures import Change, Report
-from otelbridge.cli.words import counted, duration, percent, process, shown
+from otelbridge.words import counted, duration, percent, process, shown
 
 OCCASIONS = {"rank": "step", "branch": "merge"}
 _WORTH_NAMING = 0.05  # of the mean trace's length, for each wait that a straggler caused
@@ -49,7 +49,7 @@ def _open_spans(report: Report) -> Iterator[str]:
         odd = min(innermost, key=lambda row: (company[row.name], row.start_ns))
         others = len(innermost) - 1
         more = f" It is one of {others + 1:,} unfinished spans." if others else ""
-        yield f"{_quoted(odd.name)} has not finished in {process(odd)}.{more}"
+        yield f"{_quoted(odd.name)} has not finished in {process(odd.process, odd.rank, odd.pid)}.{more}"
 
 
 def _open_cards(report: Report) -> Iterator[str]:

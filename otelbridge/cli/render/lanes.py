@@ -12,7 +12,7 @@ from otelbridge.analysis import roles
 from otelbridge.analysis.arrays import NONE, Ints
 from otelbridge.analysis.table import Table
 from otelbridge.analysis.unfinished import process_name
-from otelbridge.cli.words import shown
+from otelbridge.words import shown
 
 PATH_LANE = -1.4
 SMALLEST = 1 / 1000  # of the timeline's width; anything shorter would not be seen

@@ -13,7 +13,7 @@ from otelbridge.analysis import Analysis
 from otelbridge.analysis.figures import VERSION
 from otelbridge.cli.render.findings import findings
 from otelbridge.cli.render.sections import Bar, Column, Section, scope, sections
-from otelbridge.cli.words import shown
+from otelbridge.words import shown
 
 _ROWS_SHOWN = 12
 _ROWS_KEPT = 500

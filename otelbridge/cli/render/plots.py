@@ -16,7 +16,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from otelbridge.analysis import Analysis, roles
 from otelbridge.analysis.arrays import NONE
 from otelbridge.cli.render import lanes
-from otelbridge.cli.words import duration, shown, unit_for
+from otelbridge.words import duration, shown, unit_for
 
 WORK, ON_PATH, WAITING, OTHER, INK = "#1d6fb8", "#7db8e8", "#f0a63a", "#dde2e8", "#1f2933"
 _WIDTH = 10  # inches

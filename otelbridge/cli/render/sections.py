@@ -15,7 +15,7 @@ from otelbridge.analysis.figures import (
     Timing,
     Unfinished,
 )
-from otelbridge.cli.words import counted, duration, percent, process, shown
+from otelbridge.words import counted, duration, percent, process, shown
 
 Item = TypeVar("Item")
 
@@ -106,7 +106,7 @@ def _change_row(row: Change) -> Row:
 def _unfinished_row(row: Unfinished) -> Row:
     # Innermost first, since a narrow terminal cuts the end.
     where = " in ".join(shown(name, 60) for name in (row.name, *reversed(row.inside)))
-    return where, process(row), duration(row.open_ns)
+    return where, process(row.process, row.rank, row.pid), duration(row.open_ns)
 
 
 def _stuck_together(rows: list[Unfinished]) -> Iterator[list[Unfinished]]:

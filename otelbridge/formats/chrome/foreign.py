@@ -20,7 +20,7 @@ from otelbridge.formats.chrome.events import (
 )
 from otelbridge.formats.chrome.pairs import Flows, Half, match_halves, unmatched
 from otelbridge.formats.chrome.threads import Threads
-from otelbridge.formats.forest import Forest, Slices, column
+from otelbridge.formats.span_tree import SpanTree, Slices, column
 from otelbridge.formats.loose_json import BAD_RECORD
 from otelbridge.formats.reading import EPOCH_NS, TIME_LIMIT_NS, Reading
 from otelbridge.model import CATEGORY, UNFINISHED, Attributes, Sample, Span, whole_number
@@ -75,12 +75,12 @@ class ForeignTrace:
                     self._scanner.damaged(index, error)
         shift_ns = self._shift(*self._close_halves())
         lanes = self._threads.lanes(self._scanner)
-        forest = Forest(self._slices, lanes)
-        forest.nest()
-        self._flows.link(forest, self._reading)
+        tree = SpanTree(self._slices, lanes)
+        tree.nest()
+        self._flows.link(tree, self._reading)
         self._flows = Flows()
-        forest.divide_into_steps(self._steps())
-        yield from forest.spans(self._attributes, self._reading, shift_ns)
+        tree.divide_into_steps(self._steps())
+        yield from tree.spans(self._attributes, self._reading, shift_ns)
         for name, lane, time_ns, attributes, value in self._counters:
             yield Sample(name, max(0, time_ns + shift_ns), value, attributes, lanes[lane].resource)
 

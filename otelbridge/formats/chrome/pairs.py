@@ -10,7 +10,7 @@ from operator import attrgetter
 import numpy as np
 from msgspec import Raw, Struct
 
-from otelbridge.formats.forest import NONE, Forest, column
+from otelbridge.formats.span_tree import NONE, SpanTree, column
 from otelbridge.formats.reading import Reading
 
 START, STEP, FINISH = range(3)
@@ -75,7 +75,7 @@ class Flows:
         number = self._numbers.setdefault(flow, len(self._numbers))
         self._points.extend((number, phase, lane, time_ns, or_next, row))
 
-    def link(self, forest: Forest, reading: Reading) -> None:
+    def link(self, tree: SpanTree, reading: Reading) -> None:
         if not self._points:
             return
         points = column(self._points).reshape(-1, 6)
@@ -85,7 +85,7 @@ class Flows:
         once = np.bincount(flow, phase == START)[flow] == 1
         order = np.lexsort((phase, time, ~(once & (phase == START)), flow))
         flow, phase, lane, time, or_next, row = points[order].T
-        row = np.where(row == NONE, forest.slices_at(lane, time, or_next == 1), row)
+        row = np.where(row == NONE, tree.slices_at(lane, time, or_next == 1), row)
         index = np.arange(len(flow))
         latest_source = np.maximum.accumulate(index * (phase != FINISH))
         target = index[1:]
@@ -93,6 +93,6 @@ class Flows:
         joined = (flow[source] == flow[target]) & (phase[source] != FINISH)
         joined &= (phase[target] != START) & (row[source] != NONE) & (row[target] != NONE)
         source, target = source[joined], target[joined]
-        forest.link(row[source], row[target])
+        tree.link(row[source], row[target])
         lone = len(flow) - len(np.union1d(source, target))
         reading.ignored("flow events with no other end or no slice", lone)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable
 
 from otelbridge.formats.chrome.events import EventScanner, Key, TraceEvent, arguments
-from otelbridge.formats.forest import Lane
+from otelbridge.formats.span_tree import Lane
 from otelbridge.model import (
     HOST_NAME,
     PID,

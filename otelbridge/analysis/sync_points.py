@@ -26,20 +26,20 @@ _PROCESS_GROUP = "Process Group Ranks"  # torch.profiler's argument
 _TOGETHER = 4  # ranks left a span together if their ends are this much closer than their starts
 
 
-class Meetings(NamedTuple):
-    """One entry for each party to each meeting."""
+class SyncPoints(NamedTuple):
+    """One entry for each party to each point."""
 
     row: Ints
-    meeting: Ints
+    point: Ints
     arrival: Ints
     last: Ints  # the entry of the party that arrived last
 
     @classmethod
-    def of(cls, row: Ints, meeting: Ints, arrival: Ints) -> Meetings:
+    def of(cls, row: Ints, point: Ints, arrival: Ints) -> SyncPoints:
         """Leaves out whoever met nobody."""
-        met = np.bincount(meeting)[meeting] > 1
-        row, meeting, arrival = row[met], grouped(meeting[met]), arrival[met]
-        return cls(row, meeting, arrival, best(meeting, len(row), arrival)[meeting])
+        met = np.bincount(point)[point] > 1
+        row, point, arrival = row[met], grouped(point[met]), arrival[met]
+        return cls(row, point, arrival, best(point, len(row), arrival)[point])
 
 
 class Steps(NamedTuple):
@@ -69,7 +69,7 @@ def steps(table: Table) -> Steps:
     return Steps(rows, of_trace, greatest(step, number, step.max(initial=NONE) + 1))
 
 
-def of_ranks(table: Table, steps: Steps) -> Meetings:
+def of_ranks(table: Table, steps: Steps) -> SyncPoints:
     """Collectives; or, in a step that recorded none, the span that behaved like one."""
     rows = np.flatnonzero(roles.collective(table) & (table.rank != NONE))
     group, _ = numbered(map(str, table.values(rows, _PROCESS_GROUP)))
@@ -78,50 +78,50 @@ def of_ranks(table: Table, steps: Steps) -> Meetings:
     alike = _same_call(table, steps, rows, np.zeros_like(rows))
     implied = _left_together(table, steps, alike)
     rows = np.append(recorded.row, alike.row[implied])
-    meeting = np.append(recorded.meeting, alike.meeting[implied] + len(recorded.row))
-    return Meetings.of(rows, meeting, table.start[rows])
+    point = np.append(recorded.point, alike.point[implied] + len(recorded.row))
+    return SyncPoints.of(rows, point, table.start[rows])
 
 
-def at_step_ends(table: Table, steps: Steps, within: Meetings) -> Meetings:
+def at_step_ends(table: Table, steps: Steps, within: SyncPoints) -> SyncPoints:
     """Where ranks met nowhere within a step, it is over when the last of them is done."""
     rows = without(table, steps, within)
-    return Meetings.of(rows, steps.of_trace[table.trace[rows]], table.end[rows])
+    return SyncPoints.of(rows, steps.of_trace[table.trace[rows]], table.end[rows])
 
 
-def of_branches(table: Table) -> Meetings:
+def of_branches(table: Table) -> SyncPoints:
     merge, branch = table.after
     merged = table.flags(table.having(cards.STRAGGLER))[merge]
-    return Meetings.of(branch[merged], merge[merged], table.end[branch[merged]])
+    return SyncPoints.of(branch[merged], merge[merged], table.end[branch[merged]])
 
 
-def of_batches(table: Table) -> Meetings:
+def of_batches(table: Table) -> SyncPoints:
     stage, batch = table.batch
-    return Meetings.of(stage, batch, table.start[stage])
+    return SyncPoints.of(stage, batch, table.start[stage])
 
 
-def without(table: Table, steps: Steps, meetings: Meetings) -> Ints:
-    """The ranks' spans in the steps that hold none of `meetings`."""
+def without(table: Table, steps: Steps, sync_points: SyncPoints) -> Ints:
+    """The ranks' spans in the steps that hold none of `sync_points`."""
     step = steps.of_trace[table.trace[steps.rows]]
-    return steps.rows[~np.isin(step, steps.of_trace[table.trace[meetings.row]])]
+    return steps.rows[~np.isin(step, steps.of_trace[table.trace[sync_points.row]])]
 
 
-def _same_call(table: Table, steps: Steps, rows: Ints, group: Ints) -> Meetings:
+def _same_call(table: Table, steps: Steps, rows: Ints, group: Ints) -> SyncPoints:
     """Ranks make their calls in one order, so the nth of a name in a step is the same call."""
     series = grouped(steps.of_trace[table.trace[rows]], table.name[rows], group)
     nth = ordinals(grouped(series, table.rank[rows]), table.start[rows])
-    return Meetings.of(rows, grouped(series, nth), table.start[rows])
+    return SyncPoints.of(rows, grouped(series, nth), table.start[rows])
 
 
-def _left_together(table: Table, steps: Steps, alike: Meetings) -> Flags:
+def _left_together(table: Table, steps: Steps, alike: SyncPoints) -> Flags:
     """In each step, the call that ranks entered furthest apart and still left together."""
 
     def spread(time: Ints) -> Ints:
         size = len(time)
-        latest, earliest = greatest(alike.meeting, time, size), least(alike.meeting, time, size)
-        return latest[alike.meeting] - earliest[alike.meeting]
+        latest, earliest = greatest(alike.point, time, size), least(alike.point, time, size)
+        return latest[alike.point] - earliest[alike.point]
 
     apart = spread(alike.arrival)
     likely = np.flatnonzero(spread(table.end[alike.row]) < apart // _TOGETHER)
     step = steps.of_trace[table.trace[alike.row[likely]]]
     chosen = best(step, len(steps.numbers), apart[likely])
-    return np.isin(alike.meeting, alike.meeting[likely[chosen[chosen != NONE]]])
+    return np.isin(alike.point, alike.point[likely[chosen[chosen != NONE]]])

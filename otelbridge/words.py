@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from otelbridge.analysis.figures import Unfinished
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any
 
 _UNITS = (("h", 3600 * 10**9), ("min", 60 * 10**9), ("s", 10**9), ("ms", 10**6), ("µs", 10**3))
 
@@ -22,7 +21,7 @@ def duration(ns: float) -> str:
     return f"{ns / size:.{decimals}f} {unit}"
 
 
-def percent(part: int, whole: int, decimals: int = 0) -> str:
+def percent(part: float, whole: float, decimals: int = 0) -> str:
     share = part / whole if whole else 0
     return "<1%" if not decimals and 0 < share < 0.005 else f"{share:.{decimals}%}"
 
@@ -43,8 +42,33 @@ def shown(name: Any, limit: int = 200) -> str:
     return printable(text) or '""'
 
 
-def process(entry: Unfinished) -> str:
-    name = entry.process if entry.rank is None else f"rank {entry.rank}"
-    if entry.pid is None:
+def quoted(name: Any) -> str:
+    return f'"{shown(name, 48)}"'
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def listed(items: Sequence[str], limit: int = 4) -> str:
+    if len(items) > limit:
+        items = [*items[: limit - 1], f"{len(items) - limit + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def ranks(numbers: Iterable[int]) -> str:
+    """Such as "rank 2", or "ranks 0, 1 and 3-255"."""
+    ordered, parts = sorted(numbers), []
+    for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
+        run = [str(number) for _, number in pairs]
+        parts += run if len(run) < 3 else [f"{run[0]}-{run[-1]}"]
+    if len(parts) > 6:
+        return f"{len(ordered):,} ranks ({', '.join(parts[:4])} and others)"
+    return f"rank{'s' * (len(ordered) > 1)} {listed(parts, 6)}"
+
+
+def process(name: str, rank: int | None, pid: int | None) -> str:
+    name = name if rank is None else f"rank {rank}"
+    if pid is None:
         return shown(name or "its process", 24)
-    return f"{shown(name, 24)} (pid {entry.pid})" if name else f"pid {entry.pid}"
+    return f"{shown(name, 24)} (pid {pid})" if name else f"pid {pid}"

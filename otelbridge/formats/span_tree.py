@@ -59,7 +59,7 @@ def column(values: Sequence[int]) -> Column:
     return np.asarray(values, dtype=np.int64)
 
 
-class Forest:
+class SpanTree:
     """Call `nest`, `link` and `divide_into_steps` as needed, in that order, and then `spans`."""
 
     def __init__(self, slices: Slices, lanes: Sequence[Lane]) -> None:
