@@ -22,6 +22,7 @@ PID = "process.pid"
 PROCESS_NAME = "otelbridge.process.name"
 RANK = "otelbridge.rank"
 RUN_ID = "otelbridge.run.id"
+SOURCE_ID = "otelbridge.source.id"  # keeps apart the processes of files that name no host or rank
 
 # Span attributes
 TRACK = "otelbridge.track"

@@ -1,22 +1,44 @@
-"""Pure functions from spans to figures."""
+"""Pure functions from spans to figures and findings."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
+from otelbridge import model
 from otelbridge.analysis import (
     changes,
+    clocks,
     critical_path,
-    sync_points,
+    errors,
+    findings,
+    foreground,
+    impossible,
+    launches,
     overlap,
+    phases,
+    requests,
+    roles,
     stragglers,
+    sync_points,
     timings,
     unfinished,
+    wall,
 )
-from otelbridge.analysis.figures import Report
+from otelbridge.analysis.causes import Causes
+from otelbridge.analysis.figures import Report, Typical
+from otelbridge.analysis.findings import devices, notes, regression, stops
+from otelbridge.analysis.findings import steps as step_findings
+from otelbridge.analysis.findings.wording import Ranked
+from otelbridge.analysis.requests import Requests
+from otelbridge.analysis.step_costs import StepCosts
 from otelbridge.analysis.table import Table
+from otelbridge.analysis.timeline import Timeline
 from otelbridge.model import Span
+
+_SLOWEST = 10
 
 
 class Analysis(NamedTuple):
@@ -26,16 +48,37 @@ class Analysis(NamedTuple):
     table: Table
     paths: critical_path.Paths
     lateness: stragglers.Lateness
+    costs: StepCosts | None  # None without steps
 
 
-def analyse(spans: Iterable[Span], baseline: Iterable[Span] | None = None) -> Analysis:
-    before = None if baseline is None else analyse(baseline).report
-    table = Table(spans)
-    self_ns = timings.self_times(table)
+def analyse(
+    spans: Iterable[Span],
+    baseline: Iterable[Span] | None = None,
+    *,
+    run: str | None = None,
+    by: str | None = None,
+    read_at_ns: int | None = None,
+) -> Analysis:
+    """`read_at_ns` is when reading began: a span that is open after that is in a live process."""
+    before = None if baseline is None else analyse(baseline)
+    table, run_id, said, warnings = _chosen(spans, run)
     steps = sync_points.steps(table)
-    collectives = sync_points.of_ranks(table, steps)
-    paths = critical_path.find(table, collectives)
-    late, lateness = stragglers.among_ranks(table, steps, collectives, self_ns)
+    offsets = clocks.correct(table, steps)
+    self_ns, failed = timings.self_times(table), errors.failed(table)
+    points = sync_points.of_ranks(table, steps, sync_points.of_collectives(table, steps))
+    found: list[Ranked] = []
+
+    costs = between = None
+    if len(steps.rows):
+        kinds = phases.kinds(table)
+        loops = foreground.find(table, steps, kinds)
+        between = foreground.between_steps(table, loops)
+        costs = StepCosts(table, Timeline(table, steps, loops, kinds, points))
+        found += stops.find(costs, loops, failed, read_at_ns)
+        found += findings.of_steps(costs)
+    causes = Causes(table, points, between)
+    paths = critical_path.find(table, causes, between)
+    late, lateness = stragglers.among_ranks(table, steps, points, self_ns)
     late += stragglers.among_branches(table, self_ns)
     report = Report(
         span_count=table.size,
@@ -45,7 +88,55 @@ def analyse(spans: Iterable[Span], baseline: Iterable[Span] | None = None) -> An
         stragglers=sorted(late, key=lambda row: -row.wait_ns),
         overlap=overlap.by_rank(table),
         unfinished=unfinished.find(table),
+        wall=wall.of_training(costs) if costs else wall.of_paths(table, paths),
+        errors=errors.by_message(table, failed),
+        by=by,
+        run=run_id,
+        clock_offsets=offsets,
+        warnings=warnings,
     )
+    if len(roots := requests.roots(table, paths)):
+        served = Requests(table, roots, causes, paths, self_ns, by)
+        found += findings.of_requests(served, failed)
+        report.slowest = served.slowest(_SLOWEST)
+        report.groups = served.groups(failed) if by else []
+        report.typical = Typical("request", len(roots), int(np.median(served.duration)))
+    if costs and len(costs.steady):
+        report.slowest = step_findings.slowest(costs, _SLOWEST)
+        report.typical = Typical("step", len(costs.steady), round(costs.typical_ns))
+    if roles.on_device(table).any():
+        found = devices.with_limit(table, paths, found)
     if before is not None:
-        report.changes = changes.between(before, report)
-    return Analysis(report, table, paths, lateness)
+        found += _compare(report, costs, before)
+
+    report.findings = findings.in_order(found)
+    open_rows = table.having(model.UNFINISHED).tolist()
+    live = read_at_ns is not None and any(table.spans[r].end_ns >= read_at_ns for r in open_rows)
+    report.notes = [*notes.find(report, table, live), *said]
+    return Analysis(report, table, paths, lateness, costs)
+
+
+def of_run(spans: Iterable[Span], run: str | None) -> tuple[Table, str | None, list[str]]:
+    """The spans of one launch or of all, its id, and a line about the choice."""
+    table = Table(spans)
+    processes, run_id, said = launches.choose(table, run)
+    if processes is not None:
+        rows = np.flatnonzero(np.isin(table.process, processes))
+        table = Table(table.spans[row] for row in rows.tolist())
+    return table, run_id, said
+
+
+def _chosen(
+    spans: Iterable[Span], run: str | None
+) -> tuple[Table, str | None, list[str], list[str]]:
+    table, run_id, said = of_run(spans, run)
+    possible, warnings = impossible.set_aside(table)
+    return table if possible is None else Table(possible), run_id, said, warnings
+
+
+def _compare(report: Report, costs: StepCosts | None, before: Analysis) -> Iterable[Ranked]:
+    report.changes = changes.between(before.report, report)
+    now, then = report.typical, before.report.typical
+    if now and then and now.of == then.of:
+        now.baseline_ns = then.duration_ns
+    return regression.find(report, costs, before.costs)

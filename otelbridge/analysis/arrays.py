@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from itertools import count
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+Floats = NDArray[np.float64]
 Key = TypeVar("Key", bound=Hashable)
 
 NONE = -1  # in a column of row numbers
@@ -37,7 +39,18 @@ def run_starts(*columns: NDArray[Any]) -> Flags:
 
 
 def grouped(*columns: Ints) -> Ints:
-    """One number for each distinct combination of values."""
+    """One number for each distinct combination of values, in their order."""
+    if not len(columns[0]):
+        return np.zeros(0, np.int64)
+    lows = [int(column.min()) for column in columns]
+    sizes = [int(column.max()) - low + 1 for column, low in zip(columns, lows, strict=True)]
+    if (combinations := math.prod(sizes)) < 2**63:  # Then one sort does, or none.
+        key = np.zeros(len(columns[0]), np.int64)
+        for column, low, size in zip(columns, lows, sizes, strict=True):
+            key = key * size + (column - low)
+        if combinations <= 4 * len(key):
+            return (np.cumsum(np.bincount(key) > 0) - 1)[key]
+        columns = (key,)
     order = np.lexsort(columns[::-1])
     group = np.empty(len(order), np.int64)
     group[order] = np.cumsum(run_starts(*(column[order] for column in columns))) - 1
@@ -148,3 +161,44 @@ class IdIndex:
     def _keys(self, group: Ints, ids: NDArray[np.uint64]) -> Ints:
         """An id's place among all ids is small enough to share 64 bits with its group."""
         return np.searchsorted(self._sorted_ids, ids) * len(self._ids) + group
+
+
+def topmost(low: Ints, high: Ints, priority: Ints, size: int) -> Ints:
+    """For each of `size` places, the highest priority of the ranges that hold it, or NONE.
+
+    Two blocks whose length is a power of two cover each range, and blocks are halved level by
+    level, so the time does not depend on how deeply the ranges nest.
+    """
+    kept = high > low
+    low, high, priority = low[kept], high[kept], priority[kept]
+    level = np.frexp(high - low)[1] - 1
+    result = np.full(size, NONE)
+    for power in range(int(level.max(initial=NONE)), NONE, -1):
+        length, chosen = 1 << power, level == power
+        result[length:] = np.maximum(result[length:], result[:-length])
+        np.maximum.at(result, low[chosen], priority[chosen])
+        np.maximum.at(result, high[chosen] - length, priority[chosen])
+    return result
+
+
+def medians(group: Ints, values: NDArray[Any], size: int) -> NDArray[Any]:
+    """The lower median of each group, and zero for an empty one."""
+    count = np.bincount(group, minlength=size)
+    ordered = np.append(values[np.lexsort((values, group))], 0)
+    return np.where(count > 0, ordered[np.cumsum(count) - count + (count - 1).clip(0) // 2], 0)
+
+
+def lower_median(values: NDArray[Any], axis: int = 0) -> Any:
+    """Of two ranks, the quicker one sets the standard."""
+    middle = (values.shape[axis] - 1) // 2
+    return np.partition(values, middle, axis).take(middle, axis)
+
+
+def nearest_ancestor(parent: Ints, chosen: Flags) -> Ints:
+    """Each row itself if it is chosen, else its nearest chosen ancestor, else NONE."""
+    found = np.where(chosen, np.arange(len(parent)), parent)
+    climbing = np.flatnonzero((found != NONE) & ~chosen[found])
+    while len(climbing):
+        found[climbing] = found[found[climbing]]
+        climbing = climbing[(found[climbing] != NONE) & ~chosen[found[climbing]]]
+    return found

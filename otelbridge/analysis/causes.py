@@ -9,10 +9,10 @@ from __future__ import annotations
 import numpy as np
 
 from otelbridge import model
-from otelbridge.analysis import sync_points, roles
+from otelbridge.analysis import roles, sync_points
 from otelbridge.analysis.arrays import NONE, Finishes, Flags, Ints, best, grouped
 from otelbridge.analysis.sync_points import SyncPoints
-from otelbridge.analysis.table import Table
+from otelbridge.analysis.table import Edges, Table
 
 _SKEW_ALLOWANCE = 10  # a child may outlast its parent by one part in this many, and still count
 _SEARCH_DEPTH = 32  # how far below a span the one running at some moment is looked for
@@ -25,7 +25,7 @@ class Causes:
     An owner of NONE means that nothing ran.
     """
 
-    def __init__(self, table: Table, collectives: SyncPoints) -> None:
+    def __init__(self, table: Table, collectives: SyncPoints, between: Edges | None) -> None:
         self._table = table
         self._rows = rows = np.arange(table.size)
         self.time = np.append(table.end, table.start)
@@ -48,6 +48,8 @@ class Causes:
         linked = self._follow_links()
         self._start_after_siblings(linked)
         self._start_after_spawning_thread(linked)
+        if between:
+            self._start_after(between.source, between.target, NONE)
         self._follow_synchronisation()
         self._follow_last_arrivals(collectives)
 
@@ -63,6 +65,8 @@ class Causes:
         autograd = np.isin(table.track, table.track[roles.backward_op(table) & heads_a_track])
         may_wait = self._counts & ~collective & ~self._device
         self._move_down(parent, autograd & heads_a_track, may_wait & ~heads_a_track)
+        loose = roles.backward_op(table) & (parent == NONE)  # as in a profile with no steps
+        self._move_down(parent, loose, may_wait & ~np.isin(table.track, table.track[loose]))
         self._move_down(parent, collective & ~self._device, may_wait)
         return parent
 
@@ -178,9 +182,12 @@ class Causes:
         # A link outranks a guess; but a span cannot start until its own track is free.
         contested = later & linked & (table.track != NONE) & (self.owner[table.size :] == NONE)
         contested &= table.end[sibling] > self._reached(rows + table.size)
-        rivals = np.isin(self._family, self._family[contested])
+        # A copy that its call waits for is queued behind the kernels of its stream too.
+        contested |= self._device & linked & (table.track != NONE)
+        family = np.where(self._device, NONE, self._family)
+        rivals = np.isin(family, family[contested])
         lane = np.full(table.size, NONE)
-        lane[rivals] = grouped(self._family[rivals], table.track[rivals])
+        lane[rivals] = grouped(family[rivals], table.track[rivals])
         rows = np.flatnonzero(contested)
         previous = self._index(self._counts & rivals, lane).last_by(lane[rows], table.start[rows])
         chosen = self._later(rows, previous)

@@ -9,8 +9,8 @@ from typing import Literal
 from msgspec import structs
 
 from otelbridge.analysis.figures import Change, Report, Timing
+from otelbridge.analysis.thresholds import NOTICEABLE
 
-_NOTICEABLE = 1.1  # a smaller ratio is taken for noise
 _ABSENT = Timing("", 0, 0, 0, 0, 0, 0, 0)
 _STEP_NUMBER = re.compile(r"(?<=^ProfilerStep) ?#\d+")
 
@@ -30,7 +30,7 @@ def between(baseline: Report, current: Report) -> list[Change]:
         way: Literal["slower", "faster", "new", "gone"]
         if old is _ABSENT or new is _ABSENT:
             way, times, per = "new" if old is _ABSENT else "gone", 1, 1
-        elif max(mean, old_mean) > _NOTICEABLE * min(mean, old_mean):
+        elif max(mean, old_mean) > (1 + NOTICEABLE) * min(mean, old_mean):
             way, times, per = "slower" if mean > old_mean else "faster", new.count, old.count
         else:
             continue
@@ -40,7 +40,7 @@ def between(baseline: Report, current: Report) -> list[Change]:
     return sorted(changes, key=lambda row: (-abs(row.path_change_ns), -abs(row.self_change_ns)))
 
 
-def _comparable(name: str) -> str:
+def comparable(name: str) -> str:
     """Two profiles seldom cover the same steps."""
     return _STEP_NUMBER.sub("", name)
 
@@ -49,7 +49,7 @@ def _timings(report: Report) -> dict[str, Timing]:
     """Counts and totals only."""
     sums: dict[str, Timing] = {}
     for row in report.spans:
-        total = sums.setdefault(_comparable(row.name), structs.replace(_ABSENT))
+        total = sums.setdefault(comparable(row.name), structs.replace(_ABSENT))
         total.count += row.count
         total.total_ns += row.total_ns
         total.self_ns += row.self_ns
@@ -59,5 +59,5 @@ def _timings(report: Report) -> dict[str, Timing]:
 def _path(report: Report) -> Counter[str]:
     totals: Counter[str] = Counter()
     for part in report.critical_path:
-        totals[_comparable(part.name)] += part.total_ns
+        totals[comparable(part.name)] += part.total_ns
     return totals

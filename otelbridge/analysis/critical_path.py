@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from otelbridge import model
+from otelbridge import cards, model
 from otelbridge.analysis import roles
 from otelbridge.analysis.arrays import NONE, Ints, best, ints, totals
 from otelbridge.analysis.causes import Causes
 from otelbridge.analysis.figures import PathPart
-from otelbridge.analysis.sync_points import SyncPoints
-from otelbridge.analysis.table import Table
+from otelbridge.analysis.table import Edges, Table
 
 NOTHING_RAN = "(waiting)"
 
@@ -32,19 +31,61 @@ class Paths(NamedTuple):
     end: Ints
 
 
-def find(table: Table, collectives: SyncPoints) -> Paths:
-    causes = Causes(table, collectives)
+def find(table: Table, causes: Causes, between: Edges | None) -> Paths:
     traces = _own_traces(table)
     last_span = best(table.trace, len(table.trace_ids), table.end, table.duration)[traces]
-    floor = table.trace_start[traces]
-    limit = _MOMENTS_PER_SPAN * np.bincount(table.trace)[traces] + _SPARE // max(len(traces), 1)
-    moments, start, lengths = _walk(causes, last_span, floor, limit)
-    trace = np.repeat(traces, lengths)
+    floor = _floors(table, between)[traces]
+    entry, owner, start, end = _segments(table, causes, last_span, floor)
+    return Paths(traces, traces[entry], owner, start, end)
+
+
+def of_spans(table: Table, causes: Causes, paths: Paths, rows: Ints) -> tuple[Ints, Ints, Ints]:
+    """The path of each of these spans, as an index into `rows`, an owner and a length."""
+    trace = table.trace[rows]
+    whole = (table.start[rows] == table.trace_start[trace]) & (np.bincount(trace)[trace] == 1)
+    whole &= (table.end[rows] == table.trace_end[trace]) & np.isin(trace, paths.traces)
+    index = np.full(len(table.trace_ids), NONE)
+    index[trace[whole]] = np.flatnonzero(whole)
+    known, rest = index[paths.trace] != NONE, np.flatnonzero(~whole)
+    entry, owner, start, end = _segments(table, causes, rows[rest], table.start[rows[rest]])
+    return (
+        np.append(index[paths.trace[known]], rest[entry]),
+        np.append(paths.owner[known], owner),
+        np.append((paths.end - paths.start)[known], end - start),
+    )
+
+
+def _segments(table: Table, causes: Causes, rows: Ints, floor: Ints) -> tuple[Ints, ...]:
+    if not len(rows):
+        return (rows,) * 4
+    trace = table.trace[rows]
+    share = np.bincount(table.trace)[trace] // np.bincount(trace)[trace]
+    limit = _MOMENTS_PER_SPAN * share + _SPARE // len(rows)
+    moments, start, lengths = _walk(causes, rows, floor, limit)
+    entry = np.repeat(np.arange(len(rows)), lengths)
     end = np.roll(start, 1)
-    end[np.cumsum(lengths) - lengths] = table.trace_end[traces]
+    end[np.cumsum(lengths) - lengths] = table.end[rows]
     owner = np.where(moments == NONE, NONE, causes.owner[moments])
     kept = end > start
-    return Paths(traces, trace[kept], owner[kept], start[kept], end[kept])
+    return entry[kept], owner[kept], start[kept], end[kept]
+
+
+def _floors(table: Table, between: Edges | None) -> Ints:
+    """A step's path also covers the spans that ran since the step before it ended."""
+    floor = table.trace_start.copy()
+    if not between or not len(between.source):
+        return floor
+    earlier = np.arange(table.size)
+    earlier[between.source] = between.target
+    while (earlier != (further := earlier[earlier])).any():
+        earlier = further
+    rows = between.source[table.has(model.STEP)[between.source]]
+    np.minimum.at(floor, table.trace[rows], table.start[earlier[rows]])
+    steps = np.unique(table.trace[table.having(model.STEP)])
+    steps = steps[np.argsort(table.trace_start[steps], kind="stable")]
+    taken_until = np.minimum(table.trace_end[steps[:-1]], table.trace_start[steps[1:]])
+    floor[steps[1:]] = np.maximum(floor[steps[1:]], taken_until)
+    return floor
 
 
 def by_name(table: Table, paths: Paths) -> list[PathPart]:
@@ -58,11 +99,13 @@ def by_name(table: Table, paths: Paths) -> list[PathPart]:
 
 
 def _own_traces(table: Table) -> Ints:
-    """Leaves out the traces that only repeat the time of others."""
+    """Leaves out the traces that repeat the time of others, or only run beside steps."""
     own = np.zeros(len(table.trace_ids), bool)
     own[table.trace[~roles.bookkeeping(table)]] = True
     if len(steps := table.having(model.STEP)):
-        own[np.setdiff1d(table.trace[roles.profiler_session(table)], table.trace[steps])] = False
+        kept = table.has(cards.CARD_ID) | table.has(model.UNFINISHED)
+        kept = (kept | roles.on_device(table)) & ~roles.from_file(table)
+        own &= np.isin(np.arange(len(own)), np.append(table.trace[kept], table.trace[steps]))
     for source, target in (table.batch, table.enclosing):
         elsewhere = table.trace[source] != table.trace[target]
         own[table.trace[target[elsewhere]]] = False

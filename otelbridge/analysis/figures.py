@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 VERSION = 1
 
@@ -74,6 +74,84 @@ class Change(Struct):
     path_change_ns: int  # the same, on the critical path
 
 
+FindingKind = Literal[
+    "hang", "failure", "straggler", "spike", "drift", "tail", "bottleneck", "regression"
+]
+
+
+class Finding(Struct):
+    kind: FindingKind
+    text: str
+    cause: str | None = None
+    rank: int | None = None
+    step: int | None = None
+    trace_id: str | None = None
+    cost_ns: int | None = None  # how much shorter the run, or all requests, would be without it
+    stack: str | None = None
+    advice: str | None = None
+    ranks: list[int] = []  # all those at fault, where they are not all that there are
+    waiting: list[int] = []  # the ranks that only wait, in a hang or a failure
+    sequence: int | None = None  # of the collective that they wait in
+
+
+class WallPart(Struct):
+    name: str
+    total_ns: int
+
+
+class RankWall(Struct):
+    rank: int | None
+    parts: list[WallPart]
+
+
+class Wall(Struct):
+    total_ns: int = 0
+    parts: list[WallPart] = []  # the mean over ranks
+    useful_ns: int | None = None  # None without steps
+    ranks: list[RankWall] = []
+
+
+class Slow(Struct):
+    step: int | None
+    card_id: Label
+    trace_id: str
+    duration_ns: int
+    cause: str | None
+    rank: int | None
+
+
+class Error(Struct):
+    name: str
+    message: str
+    count: int
+    trace_id: str  # of the first
+
+
+class Group(Struct):
+    value: Label
+    count: int
+    errors: int
+    p50_ns: int
+    p95_ns: int
+    p99_ns: int
+    max_ns: int
+    cause: str | None  # what its requests spend most time in
+    trace_id: str  # of the slowest
+
+
+class ClockOffset(Struct):
+    host: str
+    reference: str
+    offset_ns: int  # positive if `host` is ahead
+
+
+class Typical(Struct):
+    of: Literal["step", "request"]
+    count: int
+    duration_ns: int
+    baseline_ns: int | None = None
+
+
 class Report(Struct, kw_only=True):
     version: int = VERSION
     span_count: int
@@ -84,3 +162,14 @@ class Report(Struct, kw_only=True):
     overlap: list[Overlap]
     unfinished: list[Unfinished]
     changes: list[Change] | None = None  # None without a baseline
+    wall: Wall = field(default_factory=Wall)
+    findings: list[Finding] = []
+    slowest: list[Slow] = []
+    errors: list[Error] = []
+    typical: Typical | None = None
+    by: str | None = None
+    groups: list[Group] = []
+    run: str | None = None
+    clock_offsets: list[ClockOffset] = []
+    notes: list[str] = []  # what a reader should know, and is no finding
+    warnings: list[str] = []  # what was wrong with the input

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from otelbridge import cards
-from otelbridge.analysis import sync_points, roles
+from otelbridge.analysis import roles, sync_points
 from otelbridge.analysis.arrays import (
     NONE,
     Ints,
@@ -17,11 +17,12 @@ from otelbridge.analysis.arrays import (
     greatest,
     grouped,
     least,
+    nearest_ancestor,
     numbered,
     totals,
 )
 from otelbridge.analysis.figures import Label, Straggler, label
-from otelbridge.analysis.sync_points import SyncPoints, Steps
+from otelbridge.analysis.sync_points import Steps, SyncPoints
 from otelbridge.analysis.table import Table
 
 _SKEW_ALLOWANCE = 10  # a rank may seem to leave a collective early, by one part in this many
@@ -85,7 +86,8 @@ def among_branches(table: Table, self_ns: Ints) -> list[Straggler]:
     waits = _Waits(merges.point, party[merges.last], merges.arrival, merges.arrival[merges.last])
     of_branch = np.full(table.size + 1, NONE)  # the extra entry is for spans without a parent
     of_branch[merges.row] = party
-    causes = _slow_in(table, of_branch[table.parent], party, self_ns)
+    branch = np.append(nearest_ancestor(table.parent, table.flags(merges.row)), NONE)[table.parent]
+    causes = _slow_in(table, of_branch[branch], party, self_ns)
     return _tally("branch", sub_ids, waits, causes)
 
 
@@ -112,10 +114,11 @@ def _tally(
 
 
 def _until_arrival(table: Table, rows: Ints, arrival: Ints, self_ns: Ints) -> Ints:
-    """Self times, but a span stops counting when its rank arrives: from then on it waits."""
-    place = grouped(table.trace, table.rank)
+    """Self times, but only until the rank arrives: a cause lies before the wait that it explains."""
+    place, rank = grouped(table.trace, table.rank), grouped(table.rank)
     arrived = greatest(place[rows], arrival, table.size)[place].clip(table.start, table.end)
-    return np.where(arrived > table.start, np.minimum(self_ns, arrived - table.start), self_ns)
+    own = np.where(arrived > table.start, np.minimum(self_ns, arrived - table.start), self_ns)
+    return own * (table.start < greatest(rank[rows], arrival, table.size)[rank])
 
 
 def _slow_in(table: Table, party: Ints, attendance: Ints, self_ns: Ints) -> _Causes:

@@ -20,14 +20,15 @@ from otelbridge.analysis.arrays import (
     numbered,
     ordinals,
 )
-from otelbridge.analysis.table import Table, whole
+from otelbridge.analysis.table import Edges, Table, whole
 
 _PROCESS_GROUP = "Process Group Ranks"  # torch.profiler's argument
+_BACKWARD = r"(?i)(.*[^a-z])?(backward|bwd)([^a-z].*)?$"
 _TOGETHER = 4  # ranks left a span together if their ends are this much closer than their starts
 
 
 class SyncPoints(NamedTuple):
-    """One entry for each party to each point."""
+    """One entry for each party to each sync point."""
 
     row: Ints
     point: Ints
@@ -36,7 +37,7 @@ class SyncPoints(NamedTuple):
 
     @classmethod
     def of(cls, row: Ints, point: Ints, arrival: Ints) -> SyncPoints:
-        """Leaves out whoever met nobody."""
+        """Leaves out the points that have only one party."""
         met = np.bincount(point)[point] > 1
         row, point, arrival = row[met], grouped(point[met]), arrival[met]
         return cls(row, point, arrival, best(point, len(row), arrival)[point])
@@ -52,14 +53,18 @@ class Steps(NamedTuple):
 
 def steps(table: Table) -> Steps:
     rows = table.having(model.STEP)
-    rows = rows[~roles.bookkeeping(table)[rows] & (table.rank[rows] != NONE)]
+    rows = rows[~roles.bookkeeping(table)[rows]]
+    if (table.rank[rows] != NONE).any():
+        rows = rows[table.rank[rows] != NONE]
     own_rank = table.flags(table.having(model.RANK))[rows]  # `rank`, and not the root `step`
     place = grouped(table.trace[rows], table.rank[rows])
     chosen = best(place, len(rows), own_rank.astype(np.int64), table.duration[rows])
     chosen = chosen[chosen != NONE]
-    rows, shares_trace = rows[chosen], own_rank[chosen]
+    rows = rows[chosen]
 
     trace, start = table.trace[rows], table.start[rows]
+    # Nodes that were given no job id put their parts of a step in traces of their own.
+    shares_trace = own_rank[chosen] & ~_split_by_node(table, rows)
     number = ints(map(whole, table.values(rows, model.STEP)))
     repeat = ordinals(grouped(number, table.rank[rows]), start)
     step = grouped(np.where(shares_trace, trace, NONE), number, np.where(shares_trace, 0, repeat))
@@ -69,29 +74,65 @@ def steps(table: Table) -> Steps:
     return Steps(rows, of_trace, greatest(step, number, step.max(initial=NONE) + 1))
 
 
-def of_ranks(table: Table, steps: Steps) -> SyncPoints:
-    """Collectives; or, in a step that recorded none, the span that behaved like one."""
+def _split_by_node(table: Table, rows: Ints) -> bool:
+    ranks_in_a_trace = np.bincount(table.trace[rows]).max(initial=0)
+    return bool(ranks_in_a_trace < len(np.unique(table.rank[rows])))
+
+
+def of_collectives(table: Table, steps: Steps) -> SyncPoints:
+    """The same call has the same sequence number, or else the same place in its step."""
     rows = np.flatnonzero(roles.collective(table) & (table.rank != NONE))
-    group, _ = numbered(map(str, table.values(rows, _PROCESS_GROUP)))
-    recorded = _same_call(table, steps, rows, group)
-    rows = np.flatnonzero(np.isin(table.parent, without(table, steps, recorded)))
-    alike = _same_call(table, steps, rows, np.zeros_like(rows))
-    implied = _left_together(table, steps, alike)
-    rows = np.append(recorded.row, alike.row[implied])
-    point = np.append(recorded.point, alike.point[implied] + len(recorded.row))
-    return SyncPoints.of(rows, point, table.start[rows])
+    marks = [table.spans[row].attributes for row in rows.tolist()]
+    group, _ = numbered(
+        str(each.get(model.COLLECTIVE_GROUP, each.get(_PROCESS_GROUP))) for each in marks
+    )
+    sequence = ints(whole(each.get(model.COLLECTIVE_SEQUENCE)) for each in marks)
+    return _same_call(table, steps, rows, group, sequence)
+
+
+def of_ranks(table: Table, steps: Steps, recorded: SyncPoints) -> SyncPoints:
+    """Collectives; or, in a step that recorded none, the span that behaved like one."""
+    found = recorded
+    for candidates in (_phases_of, lambda _, rows: rows):
+        rows = candidates(table, without(table, steps, found))
+        alike = _same_call(table, steps, rows)
+        implied = _left_together(table, steps, alike)
+        rows = np.append(found.row, alike.row[implied])
+        point = np.append(found.point, alike.point[implied] + len(found.row))
+        found = SyncPoints.of(rows, point, table.start[rows])
+    return found
+
+
+def of_backward_passes(table: Table, steps: Steps) -> SyncPoints:
+    """Data-parallel ranks leave these together, though no collective was recorded."""
+    in_step = steps.of_trace[table.trace] != NONE
+    return _same_call(table, steps, np.flatnonzero(backward(table) & in_step))
+
+
+def backward(table: Table) -> Flags:
+    return table.named(_BACKWARD) & ~roles.bookkeeping(table)
+
+
+def _phases_of(table: Table, step_rows: Ints) -> Ints:
+    chosen = np.append(table.flags(step_rows), False)
+    in_trace = np.isin(table.trace, table.trace[step_rows])
+    return np.flatnonzero(chosen[table.parent] | (backward(table) & in_trace))
 
 
 def at_step_ends(table: Table, steps: Steps, within: SyncPoints) -> SyncPoints:
-    """Where ranks met nowhere within a step, it is over when the last of them is done."""
+    """Where ranks have no sync point within a step, it is over when the last of them is done."""
     rows = without(table, steps, within)
     return SyncPoints.of(rows, steps.of_trace[table.trace[rows]], table.end[rows])
 
 
 def of_branches(table: Table) -> SyncPoints:
-    merge, branch = table.after
-    merged = table.flags(table.having(cards.STRAGGLER))[merge]
-    return SyncPoints.of(branch[merged], merge[merged], table.end[branch[merged]])
+    merge, branch = merged_branches(table)
+    return SyncPoints.of(branch, merge, table.end[branch])
+
+
+def merged_branches(table: Table) -> Edges:
+    merged = table.has(cards.STRAGGLER)[table.after.source]
+    return Edges(*(column[merged] for column in table.after))
 
 
 def of_batches(table: Table) -> SyncPoints:
@@ -105,9 +146,15 @@ def without(table: Table, steps: Steps, sync_points: SyncPoints) -> Ints:
     return steps.rows[~np.isin(step, steps.of_trace[table.trace[sync_points.row]])]
 
 
-def _same_call(table: Table, steps: Steps, rows: Ints, group: Ints) -> SyncPoints:
+def _same_call(
+    table: Table, steps: Steps, rows: Ints, group: Ints | None = None, sequence: Ints | None = None
+) -> SyncPoints:
     """Ranks make their calls in one order, so the nth of a name in a step is the same call."""
-    series = grouped(steps.of_trace[table.trace[rows]], table.name[rows], group)
+    step = steps.of_trace[table.trace[rows]]
+    if group is None or sequence is None:
+        series = grouped(step, table.name[rows])
+    else:
+        series = grouped(np.where(sequence == NONE, step, NONE), table.name[rows], group, sequence)
     nth = ordinals(grouped(series, table.rank[rows]), table.start[rows])
     return SyncPoints.of(rows, grouped(series, nth), table.start[rows])
 

@@ -10,11 +10,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from otelbridge import cards, model
-from otelbridge.analysis.arrays import NONE, Flags, IdIndex, Ints, greatest, ints, least, numbered
+from otelbridge.analysis.arrays import (
+    NONE,
+    Finishes,
+    Flags,
+    IdIndex,
+    Ints,
+    greatest,
+    ints,
+    least,
+    numbered,
+)
 from otelbridge.model import Span
 
-_MARKS = frozenset({model.UNFINISHED, model.STEP, model.COLLECTIVE, model.RANK, cards.STRAGGLER})
-_PROCESS = (model.HOST_NAME, model.PID, model.RANK, model.SERVICE_NAME, model.PROCESS_NAME)
+_MARKS = frozenset(
+    {
+        *(model.UNFINISHED, model.STEP, model.COLLECTIVE, model.RANK),
+        *(model.STACK, model.DEVICE, model.HOST_TIME),
+        *(cards.CARD_ID, cards.STAGE_TO, cards.SUB_ID, cards.STRAGGLER),
+    }
+)
+_PROCESS = (
+    *(model.HOST_NAME, model.PID, model.RANK),
+    *(model.SERVICE_NAME, model.PROCESS_NAME, model.RUN_ID),
+)
 _TIME_LIMIT = 2**62 - 1  # the year 2116; within it, every difference fits 64 bits
 
 
@@ -38,18 +57,17 @@ class Table:
         self._category, self._categories = numbered(
             [str(each.get(model.CATEGORY, "")) for each in attributes]
         )
+        self._having = _marked_rows(attributes)
+        self._matches: dict[str, Flags] = {}
         names = [span.name for span in spans]
-        for row in np.flatnonzero(self.in_category("gpu_user_annotation$")).tolist():
-            names[row] += " (GPU)"  # torch.profiler's mirror of a span on the host
+        mirrors = self.in_category("gpu_user_annotation$") | self.has(model.DEVICE)
+        for row in np.flatnonzero(mirrors).tolist():
+            names[row] += " (GPU)"  # It repeats, on the device, a span of the host.
         self.name, self.names = numbered(names)
-        plain = np.fromiter(map(_MARKS.isdisjoint, attributes), bool)
-        marked = np.flatnonzero(~plain)
-        marks = [attributes[row] for row in marked.tolist()]
-        self._having = {
-            key: marked[[each.get(key, False) is not False for each in marks]] for key in _MARKS
-        }
-        self.process, self.rank = self._processes()
-        track, tracks = numbered([str(each.get(model.TRACK, "")) for each in attributes])
+        self.process, self.rank, self.resources = self._processes()
+        self._track, self._tracks = track, tracks = numbered(
+            [str(each.get(model.TRACK, "")) for each in attributes]
+        )
         named = track != (tracks.index("") if "" in tracks else NONE)
         self.track = np.where(named, self.process * len(tracks) + track, NONE)
 
@@ -61,16 +79,34 @@ class Table:
         is_step = self.flags(self.having(model.STEP))[enclosing.source]
         self.enclosing = Edges(*(column[is_step] for column in enclosing))
         self._rejoin(Edges(*(column[~is_step] for column in enclosing)), continues)
+        self._move_under_stages()
         _cut_cycles(self.parent)
-        self.trace_start = least(self.trace, self.start, len(self.trace_ids))
-        self.trace_end = greatest(self.trace, self.end, len(self.trace_ids))
+        self._bound_traces()
+
+    def shift(self, by_process: Ints) -> None:
+        """Moves each process's times, to correct its clock."""
+        self.start += by_process[self.process]
+        self.end += by_process[self.process]
+        self._bound_traces()
+
+    def has(self, key: str) -> Flags:
+        return self.flags(self.having(key))
 
     def having(self, key: str) -> Ints:
         """The rows that have one of the marking attributes."""
         return self._having[key]
 
     def named(self, pattern: str) -> Flags:
-        return _matching(pattern, self.names)[self.name]
+        if pattern not in self._matches:
+            self._matches[pattern] = _matching(pattern, self.names)
+        return self._matches[pattern][self.name]
+
+    def on_track(self, pattern: str) -> Flags:
+        return _matching(pattern, self._tracks)[self._track]
+
+    def track_name(self, rows: Ints) -> Ints:
+        """Unlike `track`, this is the same in every process."""
+        return self._track[rows]
 
     def in_category(self, pattern: str) -> Flags:
         return _matching(pattern, self._categories)[self._category]
@@ -83,16 +119,36 @@ class Table:
         flags[rows] = True
         return flags
 
-    def _processes(self) -> tuple[Ints, Ints]:
+    def trace_id(self, row: int) -> str:
+        """As Jaeger takes it."""
+        return f"{self.spans[row].trace_id:032x}"
+
+    def _bound_traces(self) -> None:
+        self.trace_start = least(self.trace, self.start, len(self.trace_ids))
+        self.trace_end = greatest(self.trace, self.end, len(self.trace_ids))
+
+    def _move_under_stages(self) -> None:
+        """Work under `card.activate()` is recorded beside the stage that it ran in."""
+        stages, of_card = self.having(cards.STAGE_TO), self.has(cards.CARD_ID)
+        stages = stages[self.parent[stages] != NONE]
+        rows = np.flatnonzero((self.parent != NONE) & of_card[self.parent] & ~of_card)
+        middle = self.start[rows] + self.duration[rows] // 2
+        siblings = Finishes(stages, self.parent[stages], self.end[stages])
+        stage = siblings.first_from(self.parent[rows], middle)
+        inside = (stage != NONE) & (self.start[stage] <= middle)
+        self.parent[rows[inside]] = stage[inside]
+
+    def _processes(self) -> tuple[Ints, Ints, list[model.Attributes]]:
         resources = [span.resource for span in self.spans]
         copy, identities = numbered(map(id, resources))
         examples = greatest(copy, np.arange(self.size), len(identities)).tolist()
         resources = [resources[row] for row in examples]
-        process, _ = numbered(repr([*map(each.get, _PROCESS)]) for each in resources)
+        process, kinds = numbered(repr([*map(each.get, _PROCESS)]) for each in resources)
         rank = ints(whole(each.get(model.RANK)) for each in resources)[copy]
         rows = self.having(model.RANK)
         rank[rows] = ints(map(whole, self.values(rows, model.RANK)))
-        return process[copy], rank
+        one_each = greatest(process, np.arange(len(process)), len(kinds)).tolist()
+        return process[copy], rank, [resources[at] for at in one_each]
 
     def _rejoin(self, cut: Edges, continues: Edges) -> None:
         """Makes one trace again of the parts that a large profile was split into."""
@@ -127,6 +183,16 @@ class Table:
 
 def whole(value: Any) -> int:
     return NONE if (number := model.whole_number(value)) is None else number
+
+
+def _marked_rows(attributes: list[model.Attributes]) -> dict[str, Ints]:
+    marked = np.flatnonzero(~np.fromiter(map(_MARKS.isdisjoint, attributes), bool))
+    marks = [attributes[row] for row in marked.tolist()]
+    present = set().union(*marks)
+    return {
+        key: marked[[each.get(key, False) is not False for each in marks] if key in present else []]
+        for key in _MARKS
+    }
 
 
 def _times(times: list[int]) -> Ints:

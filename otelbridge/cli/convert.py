@@ -13,16 +13,18 @@ import typer
 from otelbridge.cli.inputs import (
     Inputs,
     MaxSpansPerTrace,
+    Run,
     StartTime,
     Strict,
     load,
+    of_run,
     refuse_to_overwrite,
 )
 from otelbridge.cli.messages import fail, terminal
-from otelbridge.words import counted
 from otelbridge.files import storage, write_items
 from otelbridge.formats.reading import MAX_SPANS_PER_TRACE
 from otelbridge.model import Sample, Span
+from otelbridge.words import counted
 
 
 class To(str, Enum):
@@ -52,16 +54,18 @@ def convert(
     strict: Strict = False,
     start_time: StartTime = None,
     max_spans_per_trace: MaxSpansPerTrace = MAX_SPANS_PER_TRACE,
+    run: Run = None,
 ) -> None:
     """Convert and merge traces, for Perfetto or for an OpenTelemetry backend."""
     refuse_to_overwrite(inputs, output)
     items = load(
         inputs, start_time=start_time, strict=strict, max_spans_per_trace=max_spans_per_trace
     )
+    chosen = of_run(items, run)
     traces: Counter[int] = Counter()
     try:
         with terminal() as observer:
-            write_items(_counting(items, traces), output, to.value, observer)
+            write_items(_counting(chosen, traces), output, to.value, observer)
     except BrokenPipeError:
         raise  # typer ends quietly
     except OSError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import Annotated
 
@@ -13,7 +13,7 @@ from otelbridge.cli.messages import fail, terminal
 from otelbridge.files import FormatError, read_items, storage
 from otelbridge.files.inputs import epoch_ns
 from otelbridge.formats.reading import MAX_SPANS_PER_TRACE
-from otelbridge.model import Sample, Span
+from otelbridge.model import HOST_NAME, PID, RUN_ID, Attributes, Sample, Span
 
 
 def _checked_time(text: str | None) -> str | None:
@@ -44,6 +44,10 @@ StartTime = Annotated[
 ]
 Strict = Annotated[
     bool, typer.Option("--strict", help="Fail at a damaged record instead of skipping it.")
+]
+Run = Annotated[
+    str | None,
+    typer.Option("--run", metavar="ID", help="One launch of the job: its id, latest or all."),
 ]
 MaxSpansPerTrace = Annotated[  # its default is MAX_SPANS_PER_TRACE
     int,
@@ -77,6 +81,27 @@ def load(
             )
     except (FormatError, OSError) as error:
         fail(error)
+
+
+def of_run(items: Iterable[Span | Sample], run: str | None) -> Iterable[Span | Sample]:
+    """Only what one launch recorded. With no `run`, everything, and as a stream."""
+    if run is None or run == "all":
+        return items
+    from otelbridge import analysis
+    from otelbridge.analysis.launches import UnknownRun
+
+    items = list(items)
+    try:
+        table = analysis.of_run((item for item in items if isinstance(item, Span)), run)[0]
+    except UnknownRun as error:
+        fail(error, status=2)
+    kept = set(map(_process, table.resources))
+    samples = (each for each in items if isinstance(each, Sample))
+    return [*table.spans, *(each for each in samples if _process(each.resource) in kept)]
+
+
+def _process(resource: Attributes) -> str:
+    return repr([resource.get(key) for key in (RUN_ID, HOST_NAME, PID)])
 
 
 def refuse_to_overwrite(inputs: list[str], output: str | os.PathLike[str]) -> None:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from otelbridge.words import printable
 from otelbridge.formats.reading import Observer
+from otelbridge.words import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -24,6 +24,10 @@ def fail(error: Exception | str, status: int = 1) -> NoReturn:
         error = f"{error.filename}: {error.strerror}"
     _say(f"error: {error}")
     raise typer.Exit(status)
+
+
+def warn(message: str) -> None:
+    _say(f"warning: {message}")
 
 
 @contextmanager
@@ -45,7 +49,7 @@ class _Terminal(Observer):
         _say(f"note: {message}")
 
     def warn(self, message: str) -> None:
-        _say(f"warning: {message}")
+        warn(message)
 
     def progress(self, name: str, fraction: float) -> None:
         if not self._interactive or time.monotonic() < self._next_update:

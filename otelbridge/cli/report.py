@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import typer
 
-from otelbridge.cli.inputs import Inputs, Strict, load, refuse_to_overwrite, title
-from otelbridge.cli.messages import fail
+from otelbridge.cli.inputs import Inputs, Run, Strict, load, refuse_to_overwrite, title
+from otelbridge.cli.messages import fail, warn
+from otelbridge.files import read
 from otelbridge.model import Span
+
+if TYPE_CHECKING:
+    from otelbridge.analysis.figures import Report
+
+REGRESSED = 3  # the exit status
 
 
 def report(
@@ -30,16 +38,45 @@ def report(
     ] = None,
     top: Annotated[int | None, typer.Option(metavar="N", min=1, help="Rows in each table.")] = None,
     strict: Strict = False,
+    run: Run = None,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="ATTRIBUTE", help="Group requests by a route, a model or the like."),
+    ] = None,
+    max_regression: Annotated[
+        float | None,
+        typer.Option(
+            metavar="PERCENT",
+            help="With --baseline: exit 3 if a typical step or request is slower by more.",
+        ),
+    ] = None,
 ) -> None:
-    """Say where the time went, who was waited for, and what never finished."""
+    """Say why a job is slow or stuck. Of several launches, the latest is the default."""
     from otelbridge.analysis import analyse
+    from otelbridge.analysis.launches import UnknownRun
     from otelbridge.cli.render import page, terminal
 
     if html == Path("-"):
         fail("--html needs the name of a file", status=2)
+    if max_regression is not None and not baseline:
+        fail("--max-regression needs --baseline", status=2)
+    if max_regression is not None and not max_regression >= 0:
+        fail("--max-regression takes a percentage of 0 or more", status=2)
     if html:
         refuse_to_overwrite([*inputs, *(baseline or ())], html)
-    analysis = analyse(_spans(inputs, strict), _spans(baseline, strict) if baseline else None)
+    before = _spans(baseline, strict) if baseline else None
+    try:
+        analysis = analyse(
+            _spans(inputs, strict), before, run=run, by=by, read_at_ns=time.time_ns()
+        )
+    except UnknownRun as error:
+        fail(error, status=2)
+    for warning in analysis.report.warnings:
+        if strict:
+            fail(f"impossible times: {warning}")
+        warn(warning)
+    if by and all(group.value is None for group in analysis.report.groups):
+        warn(f"--by found no request with the attribute {by!r}")
     if as_json:
         typer.echo(json.dumps(msgspec.to_builtins(analysis.report), indent=2))
     else:
@@ -50,6 +87,19 @@ def report(
         except OSError as error:
             fail(f"cannot write {html}: {error.strerror}")
         typer.echo(f"Wrote {html}", err=True)
+    if max_regression is not None:
+        _check_regression(analysis.report, max_regression)
+
+
+def opening_lines(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
+    """The findings and notes that a report on these files or directories opens with.
+
+    Raises `FormatError` or `OSError` for an input that cannot be read.
+    """
+    from otelbridge.analysis import analyse
+    from otelbridge.cli.render.findings import opening
+
+    return [str(line) for line in opening(analyse(read(*paths), read_at_ns=time.time_ns()).report)]
 
 
 def print_report(spans: Iterable[Span]) -> None:
@@ -57,6 +107,16 @@ def print_report(spans: Iterable[Span]) -> None:
     from otelbridge.cli.render import terminal
 
     terminal.show(analyse(spans).report)
+
+
+def _check_regression(figures: Report, allowed_percent: float) -> None:
+    from otelbridge.analysis.findings.regression import comparison
+
+    typical = figures.typical
+    if typical is None or not typical.baseline_ns:
+        fail("--max-regression needs completed steps in both runs, or requests in both")
+    if typical.duration_ns > typical.baseline_ns * (1 + allowed_percent / 100):
+        fail(f"{comparison(typical)} The limit is {allowed_percent:g}%.", status=REGRESSED)
 
 
 def _spans(inputs: list[str], strict: bool) -> Iterator[Span]:

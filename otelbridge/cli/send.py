@@ -12,10 +12,10 @@ from msgspec import structs
 from otelbridge.cli.inputs import Inputs, MaxSpansPerTrace, StartTime, Strict, load
 from otelbridge.cli.messages import fail
 from otelbridge.cli.options import Endpoint, Protocol, checking_settings
-from otelbridge.words import counted
 from otelbridge.config import Destination, Resolver, Settings
 from otelbridge.formats.reading import MAX_SPANS_PER_TRACE
 from otelbridge.journal.spool import Manifest
+from otelbridge.words import counted
 
 if TYPE_CHECKING:
     from otelbridge.deliver.backlog import Tally

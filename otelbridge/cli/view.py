@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from otelbridge.cli.inputs import Inputs, Strict, load, title
+from otelbridge.cli.inputs import Inputs, Run, Strict, load, of_run, title
 from otelbridge.cli.messages import fail
 from otelbridge.files import write_items
 from otelbridge.formats.reading import Observer
@@ -46,12 +46,13 @@ def view(
     ] = 0,
     browser: Annotated[bool, typer.Option(help="Open a browser, if there is one.")] = True,
     strict: Strict = False,
+    run: Run = None,
 ) -> None:
     """Open the inputs in Perfetto, as one trace. The trace is not uploaded."""
     from otelbridge.cli.render.viewer import Viewer
 
     try:
-        trace = _merged(inputs, strict)
+        trace = _merged(inputs, strict, run)
         viewer = Viewer(trace, title(inputs), ui, port)
     except OSError as error:
         place = f" on port {port}" if port else ""
@@ -75,11 +76,11 @@ def view(
         viewer.serve_forever()
 
 
-def _merged(inputs: list[str], strict: bool) -> BinaryIO:
+def _merged(inputs: list[str], strict: bool, run: str | None) -> BinaryIO:
     """A Chrome trace that is open and already deleted, so that a kill leaves nothing behind."""
     with TemporaryDirectory(prefix="otelbridge-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "trace.json")
-        write_items(load(inputs, strict=strict), path, "chrome", Observer())
+        write_items(of_run(load(inputs, strict=strict), run), path, "chrome", Observer())
         return path.open("rb")
 
 

@@ -10,9 +10,8 @@ from itertools import count
 from msgspec import Struct
 
 from otelbridge.cards import DEFAULT_NAME, Strand
-from otelbridge.formats.span_tree import SOURCE_ID
 from otelbridge.formats.reading import EPOCH_NS, TIME_LIMIT_NS, Reading, derived_id
-from otelbridge.model import SERVICE_NAME, Span
+from otelbridge.model import SERVICE_NAME, SOURCE_ID, Span
 
 GPUS = "otelbridge.card.gpus"  # a report does not say which stage each GPU ran
 

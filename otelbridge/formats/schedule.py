@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, convert, field
 
 from otelbridge.formats import loose_json
-from otelbridge.formats.span_tree import SpanTree, Lane, Slices, column
 from otelbridge.formats.loose_json import BAD_RECORD
 from otelbridge.formats.reading import Reading
+from otelbridge.formats.span_tree import Lane, Slices, SpanTree, column
 from otelbridge.formats.values import plain_attributes
 from otelbridge.model import CATEGORY, PROCESS_NAME, SERVICE_NAME, Attributes, Span
 

@@ -15,14 +15,13 @@ from otelbridge.model import (
     ENCLOSING,
     LINK_KIND,
     PREVIOUS_PART,
+    SOURCE_ID,
     STEP,
     TRACK,
     Attributes,
     Link,
     Span,
 )
-
-SOURCE_ID = "otelbridge.source.id"  # keeps apart the processes of files that name no host or rank
 
 Column = NDArray[np.int64]
 NONE = -1

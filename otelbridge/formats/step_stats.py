@@ -10,8 +10,8 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from otelbridge.formats.span_tree import SpanTree, Lane, Slices, column
 from otelbridge.formats.reading import TIME_LIMIT_NS, Reading
+from otelbridge.formats.span_tree import Lane, Slices, SpanTree, column
 from otelbridge.formats.wire import Field, fields
 from otelbridge.model import CATEGORY, SERVICE_NAME, Attributes, Span
 

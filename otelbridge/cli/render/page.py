@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from otelbridge.analysis import Analysis
 from otelbridge.analysis.figures import VERSION
-from otelbridge.cli.render.findings import findings
+from otelbridge.cli.render.findings import opening
 from otelbridge.cli.render.sections import Bar, Column, Section, scope, sections
 from otelbridge.words import shown
 
@@ -20,6 +20,10 @@ _ROWS_KEPT = 500
 _NO_PLOTS = """<p class="note">Pictures need matplotlib:
 <code>pip install "otelbridge[plot]"</code></p>"""
 _NOTES = {
+    "wall": "Every moment of the run, between steps too, as the mean over ranks.",
+    "groups": "Requests by the attribute's value, the slowest at p95 first.",
+    "errors": "Each exception, in the span where it began.",
+    "slowest": "With what each spent most on, beyond the usual. Jaeger takes the trace ids.",
     "changes": "Names whose mean moved by over 10%, and the effect on critical path and self time.",
     "unfinished": "What was open when the process died, or is open now if it still runs.",
     "cards": "Requests that have not reached finish(), and the last stage that each completed.",
@@ -51,7 +55,10 @@ def render(analysis: Analysis, title: str) -> str:
         version=VERSION,
         title=escape(shown(title)),
         scope=escape(scope(report)),
-        findings="\n".join(f"<li>{escape(sentence)}</li>" for sentence in findings(report)),
+        findings="\n".join(
+            f'<li class="{line.role}">{escape(line.text)}</li>'
+            for line in opening(report, _ROWS_SHOWN)
+        ),
         body="\n".join(body),
     )
 

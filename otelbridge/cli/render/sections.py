@@ -6,14 +6,19 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
+from otelbridge.analysis import phases
 from otelbridge.analysis.figures import (
     Change,
+    Error,
+    Group,
     Overlap,
     PathPart,
     Report,
+    Slow,
     Straggler,
     Timing,
     Unfinished,
+    WallPart,
 )
 from otelbridge.words import counted, duration, percent, process, shown
 
@@ -30,7 +35,7 @@ Row = Sequence[str | Bar]
 
 class Column(NamedTuple):
     heading: str
-    kind: Literal["text", "figure", "bar"] = "figure"
+    kind: Literal["text", "figure", "id", "bar"] = "figure"
 
 
 class Section(NamedTuple):
@@ -44,6 +49,9 @@ class Section(NamedTuple):
 def scope(report: Report) -> str:
     """What the report covers."""
     spans = counted(report.span_count, "span")
+    if typical := report.typical:
+        steady = f"a typical one takes {duration(typical.duration_ns)}"
+        return f"{spans}; {counted(typical.count, typical.of)}, and {steady}"
     if not report.trace_count:
         return spans
     length = duration(sum(part.total_ns for part in report.critical_path) / report.trace_count)
@@ -51,8 +59,8 @@ def scope(report: Report) -> str:
     return f"{spans}; {counted(report.trace_count, 'trace')} of {length}{mean}"
 
 
-def sections(report: Report, limit: int) -> dict[str, Section]:
-    """The tables that have rows, each cut to `limit`."""
+def sections(report: Report, limit: int, everything: bool = True) -> dict[str, Section]:
+    """The tables that have rows, each cut to `limit`. One screen does not get `everything`."""
 
     def table(columns: list[Column], items: Sequence[Item], row: Callable[[Item], Row]) -> Section:
         return Section(columns, [row(item) for item in items[:limit]], max(len(items) - limit, 0))
@@ -65,13 +73,32 @@ def sections(report: Report, limit: int) -> dict[str, Section]:
         state = "waiting" if part.waiting else ""
         return shown(part.name), state, *figures, percent(part.total_ns, total), bar
 
+    def wall_row(part: WallPart) -> Row:
+        bar = Bar(part.total_ns / wall.total_ns, part.name in (phases.WAITING, phases.UNTRACED))
+        return shown(part.name), duration(part.total_ns), percent(part.total_ns, wall.total_ns), bar
+
+    def group_row(row: Group) -> Row:
+        times = map(duration, (row.p50_ns, row.p95_ns, row.max_ns))
+        value = "(none)" if row.value is None else shown(row.value)
+        return value, f"{row.count:,}", f"{row.errors:,}", *times, shown(row.cause or "-", 32)
+
+    wall, of = report.wall, report.typical.of if report.typical else "step"
+    slowest = [*_columns(f"Slowest {of}s", "Took"), Column("Trace id", "id")]
+    by = _columns(f"By {shown(report.by, 40)}", "Count", "Errors", "p50", "p95", "Max", "Most in")
     calls = [row for row in report.unfinished if row.innermost and row.card_id is None]
     overlap = sorted(report.overlap, key=lambda row: -row.exposed_ns)
+    # Who was last is only worth a table when it cost something.
+    late = any(each.kind == "straggler" for each in report.findings) or everything
+    training = wall.useful_ns is not None
     tables = {
+        "wall": table(_wall_columns(report), wall.parts if training else [], wall_row),
+        "groups": table(by, report.groups, group_row),
+        "errors": table(_ERRORS, report.errors, _error_row),
         "changes": table(_CHANGES, report.changes or [], _change_row),
         "unfinished": table(_UNFINISHED, calls, _unfinished_row),
         "cards": table(_CARDS, list(_stuck_together(report.unfinished)), _cards_row),
-        "stragglers": table(_STRAGGLERS, report.stragglers, _straggler_row),
+        "stragglers": table(_STRAGGLERS, report.stragglers if late else [], _straggler_row),
+        "slowest": table(slowest, report.slowest[: None if everything else 3], _slow_row),
         "critical_path": table(_PATH, report.critical_path, path_row),
         "overlap": table(_OVERLAP, overlap, _overlap_row),
         "spans": table(_TIMINGS, report.spans, _timing_row),
@@ -83,6 +110,17 @@ def _columns(title: str, *figures: str) -> list[Column]:
     return [Column(title, "text"), *map(Column, figures)]
 
 
+def _wall_columns(report: Report) -> list[Column]:
+    wall = report.wall
+    untraced = sum(part.total_ns for part in wall.parts if part.name == phases.UNTRACED)
+    # Untraced code within steps is given the benefit of the doubt.
+    doubt = "at most " if untraced * 10 > wall.total_ns else ""
+    useful = percent(wall.useful_ns or 0, wall.total_ns)
+    title = f"Wall time: {duration(wall.total_ns)}, {doubt}{useful} useful"
+    return [*_columns(title, "Per rank", "Share"), Column("", "bar")]
+
+
+_ERRORS = [*_columns("Errors", "Count"), Column("First trace id", "id")]
 _CHANGES = _columns("Against the baseline", "Change", "Before", "Now", "On path", "Self")
 _UNFINISHED = _columns("Unfinished", "Process", "Open for")
 _CARDS = _columns("Unfinished cards, by last stage", "Cards", "Ids")
@@ -101,6 +139,18 @@ def _change_row(row: Change) -> Row:
         duration(row.mean_ns) if row.count else "-",
         *("+" * (ns > 0) + duration(ns) for ns in (row.path_change_ns, row.self_change_ns)),
     )
+
+
+def _error_row(row: Error) -> Row:
+    return f"{shown(row.name, 40)}: {shown(row.message)}", f"{row.count:,}", row.trace_id
+
+
+def _slow_row(row: Slow) -> Row:
+    which = "trace" if row.card_id is None else f"card {shown(row.card_id, 24)}"
+    which = which if row.step is None else f"step {row.step}"
+    rank = "" if row.rank is None else f" on rank {row.rank}"
+    cause = f": {shown(row.cause)}{rank}" if row.cause else ""
+    return which + cause, duration(row.duration_ns), row.trace_id
 
 
 def _unfinished_row(row: Unfinished) -> Row:

@@ -10,37 +10,36 @@ from rich.table import Table
 from rich.text import Text
 
 from otelbridge.analysis.figures import Report
-from otelbridge.cli.render.findings import findings
+from otelbridge.cli.render.findings import opening
 from otelbridge.cli.render.sections import Bar, Row, Section, scope, sections
 
 _MAX_WIDTH = 120
 _MIN_NAME_WIDTH = 24
 _BAR_WIDTH = 10
 _GAP = 2
-_SCREEN_ROWS = 18  # table rows in all, unless that leaves a table fewer than three
+_SCREEN_ROWS = 21  # table rows in all, unless that leaves a table fewer than three
 
 
 def show(report: Report, top: int | None = None) -> None:
     console = Console(highlight=False)
     console.width = min(console.width, _MAX_WIDTH)
-    tables = list(sections(report, top or _rows_that_fit(report)).values())
+    tables = list(sections(report, top or _rows_that_fit(report), bool(top)).values())
     with console.capture() as capture:
-        lead, *others = findings(report) or ["No span has any length."]
-        console.print(Text(lead, "bold"))
-        for sentence in others:
-            console.print(Text(sentence))
+        for line in opening(report):
+            text = Text(str(line), "bold" if line.role == "finding" else "")
+            console.print(text)
         for section in tables:
             console.print()
             console.print(_table(section, console.width))
         if tables:
             hint = " --top N shows more rows." if any(each.omitted for each in tables) else ""
             console.print(Text(f"\n{scope(report)}.{hint}", "dim"))
-    text = "".join(line.rstrip(" ") + "\n" for line in capture.get().splitlines())
-    sys.stdout.write(text.encode(console.encoding, "replace").decode(console.encoding))
+    shown = "".join(line.rstrip(" ") + "\n" for line in capture.get().splitlines())
+    sys.stdout.write(shown.encode(console.encoding, "replace").decode(console.encoding))
 
 
 def _rows_that_fit(report: Report) -> int:
-    sizes = [len(each.rows) for each in sections(report, _SCREEN_ROWS).values()]
+    sizes = [len(each.rows) for each in sections(report, _SCREEN_ROWS, False).values()]
     limits = range(_SCREEN_ROWS, 3, -1)
     return next((n for n in limits if sum(min(n, size) for size in sizes) <= _SCREEN_ROWS), 3)
 

@@ -20,9 +20,9 @@ from otelbridge.formats.chrome.events import (
 )
 from otelbridge.formats.chrome.pairs import Flows, Half, match_halves, unmatched
 from otelbridge.formats.chrome.threads import Threads
-from otelbridge.formats.span_tree import SpanTree, Slices, column
 from otelbridge.formats.loose_json import BAD_RECORD
 from otelbridge.formats.reading import EPOCH_NS, TIME_LIMIT_NS, Reading
+from otelbridge.formats.span_tree import Slices, SpanTree, column
 from otelbridge.model import CATEGORY, UNFINISHED, Attributes, Sample, Span, whole_number
 
 SERIES = "otelbridge.series"

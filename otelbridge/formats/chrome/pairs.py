@@ -10,8 +10,8 @@ from operator import attrgetter
 import numpy as np
 from msgspec import Raw, Struct
 
-from otelbridge.formats.span_tree import NONE, SpanTree, column
 from otelbridge.formats.reading import Reading
+from otelbridge.formats.span_tree import NONE, SpanTree, column
 
 START, STEP, FINISH = range(3)
 

@@ -1,0 +1,78 @@
+"""What a reader should know, and is no finding."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from otelbridge import model, words
+from otelbridge.analysis import phases, roles
+from otelbridge.analysis.critical_path import NOTHING_RAN
+from otelbridge.analysis.figures import Report
+from otelbridge.analysis.table import Table
+from otelbridge.words import counted, duration, percent, quoted, shown
+
+
+def find(report: Report, table: Table, live: bool) -> Iterator[str]:
+    if not any(each.kind in ("hang", "failure") for each in report.findings):
+        yield from _open_spans(report, live)
+    yield from _open_cards(report)
+    if not report.findings and report.span_count:
+        yield from _largest_part(report)
+    if report.overlap:
+        worst = max(report.overlap, key=lambda row: row.exposed_ns)
+        hidden = percent(worst.overlapped_ns, worst.communication_ns)
+        exposed = f"{duration(worst.exposed_ns)} is exposed"
+        yield f"Compute hides {hidden} of communication on rank {worst.rank}; {exposed}."
+    if report.clock_offsets:
+        worst_clock, count = report.clock_offsets[0], len(report.clock_offsets)
+        way = "ahead of" if worst_clock.offset_ns > 0 else "behind"
+        yield (
+            f"The clock{'s' * (count > 1)} of {counted(count, 'host')} {'were' if count > 1 else 'was'}"
+            f" corrected: {shown(worst_clock.host, 48)} was {duration(abs(worst_clock.offset_ns))}"
+            f" {way} {shown(worst_clock.reference, 48)}."
+        )
+    timed = len(table.having(model.DEVICE)) or roles.on_device(table).any()
+    if len(table.having(model.HOST_TIME)) and not timed:
+        yield (
+            "These figures are host time. The job used a GPU, whose work shows in whichever phase"
+            " waited for it."
+        )
+
+
+def _open_spans(report: Report, live: bool) -> Iterator[str]:
+    innermost = [row for row in report.unfinished if row.innermost and row.card_id is None]
+    if innermost:
+        # The process that is somewhere else than the rest is the one to look at.
+        company = Counter(row.name for row in innermost)
+        odd = min(innermost, key=lambda row: (company[row.name], row.start_ns))
+        more = f" It is one of {len(innermost):,} unfinished spans." * (len(innermost) > 1)
+        where = words.process(odd.process, odd.rank, odd.pid)
+        if live:
+            since = f"has been open for {duration(odd.open_ns)}"
+            yield f"The job is still running: {quoted(odd.name)} {since} in {where}.{more}"
+        else:
+            yield f"{quoted(odd.name)} has not finished in {where}.{more}"
+
+
+def _open_cards(report: Report) -> Iterator[str]:
+    stages = Counter(row.last_stage for row in report.unfinished if row.card_id is not None)
+    for stage, count in stages.most_common(1):
+        which = "" if count == stages.total() else f" of {count:,}"
+        last = f"; the last stage{which} was {quoted(stage)}" if stage else ""
+        yield f"{counted(stages.total(), 'card')} did not finish{last}."
+
+
+def _largest_part(report: Report) -> Iterator[str]:
+    if report.wall.useful_ns is not None and report.wall.parts:
+        top = report.wall.parts[0]
+        name = "untraced" if top.name == phases.UNTRACED else quoted(top.name)
+        yield f"The largest part of the run is {name}, at {percent(top.total_ns, report.wall.total_ns)}."
+    elif report.critical_path:
+        part = report.critical_path[0]
+        total = sum(each.total_ns for each in report.critical_path)
+        share = f"{percent(part.total_ns, total)} of the critical path is"
+        if part.name == NOTHING_RAN:
+            yield f"{share} waiting, between spans."
+        else:
+            yield f"{share} {'waiting, in ' * part.waiting}{quoted(part.name)}."

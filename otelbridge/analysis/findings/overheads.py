@@ -1,0 +1,181 @@
+"""What takes a large share of a training run on all ranks, from its start or in every step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from otelbridge import words
+from otelbridge.analysis import phases, thresholds
+from otelbridge.analysis.arrays import Flags, Floats, lower_median
+from otelbridge.analysis.figures import Finding
+from otelbridge.analysis.findings import wording
+from otelbridge.analysis.findings.steps import SteadySteps
+from otelbridge.analysis.findings.wording import COSTLY, DESCRIPTIVE, Ranked
+from otelbridge.analysis.phases import PAUSES, Kind
+from otelbridge.analysis.step_costs import Cause, Saving, StepCosts
+from otelbridge.analysis.timeline import START_UP
+from otelbridge.words import duration, percent, quoted
+
+
+def late_start(costs: StepCosts) -> Iterator[Ranked]:
+    """A rank that the others waited for once, up to the end of the first step."""
+    if costs.lanes < 2:
+        return
+    first = np.array([START_UP, 0])
+    own = costs.ns[first] * costs.working
+    late = own.sum((0, 2)) - lower_median(own.sum((0, 2)))
+    if len(costs.steady):  # A straggler is late for the first step too.
+        usual = np.median(costs.ns[costs.steady][:, :, costs.working].sum(2), 0)
+        late -= (usual - lower_median(usual)).clip(0)
+    lanes = late >= max(thresholds.LATE_START_NS, costs.typical_ns, late.max() / 2)
+    if not lanes.any():
+        return
+    extra = (own - lower_median(own, 1)[:, None]).clip(0)
+    lost = extra.sum(2) * lanes * late / extra.sum((0, 2)).clip(1)
+    cost = costs.price(costs.everywhere(first, lost, costs.working))
+    if cost < thresholds.WORTH_SAYING * costs.total_ns:
+        return
+    cause = costs.cause(extra[:, lanes].sum((0, 1)))
+    ranks = costs.timeline.ranks[lanes].tolist()
+    began_late = lost[0].sum() >= lost[1].sum()
+    what = "started late" if began_late else "was slow in the first step"
+    text = (
+        f"{words.capitalised(words.ranks(ranks))} {what}, once: by {duration(late.max())},"
+        f" in {_start_place(cause) if began_late else wording.place(cause)}."
+        f" The others waited in step {costs.number(0)}. {wording.price(cost, costs.total_ns)}"
+    )
+    tip = "Look at what it alone does before training, such as a download or a logger's set-up."
+    rank, trace_id = ranks[int(late[lanes].argmax())], costs.trace_id(0, int(late.argmax()))
+    found = Finding("spike", text, cause.name, rank, costs.number(0), trace_id, cost)
+    found.advice, found.ranks = tip, ranks
+    yield Ranked(found)
+
+
+def slow_start(costs: StepCosts) -> Iterator[Ranked]:
+    """Start-up and warm-up that every rank goes through."""
+    if not len(costs.steady):
+        return
+    bar = max(thresholds.SLOW_START_NS, thresholds.SLOW_START_SHARE * costs.total_ns)
+    shared = lower_median(costs.ns[START_UP] * costs.working)
+    if shared.sum() >= bar:
+        cause = costs.cause(shared)
+        lost = np.full(costs.lanes, shared[cause.columns].sum())
+        cost = costs.price(costs.everywhere(np.array([START_UP]), lost, cause.columns))
+        text = (
+            f"Start-up takes {duration(shared.sum())} before the first step, most of it in"
+            f" {_start_place(cause)}. {wording.price(cost, costs.total_ns)}"
+        )
+        tip = "It is paid once for each launch: cache its result, or ignore it in a long run."
+        yield Ranked(Finding("bottleneck", text, cause.name, cost_ns=cost, advice=tip))
+
+    steps = np.arange(costs.warm_up)
+    extra = (costs.ns[steps] - lower_median(costs.ns[costs.steady])).clip(0) * costs.working
+    shared = lower_median(extra.sum(0))
+    if shared.sum() >= bar:
+        cause = costs.cause(shared)
+        cost = costs.price(costs.everywhere(steps, extra.sum(2), costs.working))
+        which = "step" if len(steps) == 1 else f"{len(steps)} steps"
+        text = (
+            f"Warm-up: the first {which} took {duration(costs.step_ns[steps].sum())}, against"
+            f" {duration(costs.typical_ns)} for a later one, most of it in {wording.place(cause)}."
+            f" {wording.price(cost, costs.total_ns)}"
+        )
+        tip = "It is paid once for each launch: keep the compiler's cache, or ignore it."
+        where = None, costs.number(0), costs.trace_id(0, 0)
+        yield Ranked(Finding("spike", text, cause.name, *where, cost, advice=tip))
+
+
+def _start_place(cause: Cause) -> str:
+    return "untraced code" if cause.name == phases.UNTRACED else wording.place(cause)
+
+
+def bottlenecks(steady: SteadySteps) -> Iterator[Ranked]:
+    costs = steady.costs
+    if not costs.typical_ns:
+        return
+    every = costs.phases()
+    marked = sum(bool((costs.kind[each] != Kind.UNTRACED).any()) for each in every)
+    for columns in every:
+        spent = steady.ns[:, :, columns].sum(2)
+        cause = costs.cause(lower_median(steady.ns.mean(0)) * columns + columns * 1e-9)
+        if cause.kind in PAUSES:
+            yield from _pause(steady, cause, spent)
+            continue
+        # The mean shows a loader that stalls on every few batches, as one with workers does.
+        each_rank = spent.mean(0) if cause.kind == Kind.DATA else np.median(spent, 0)
+        typical = float(lower_median(each_rank))
+        whole = costs.step_ns[steady.steps].mean() if cause.kind == Kind.DATA else costs.typical_ns
+        bar, tier = _bar(cause, marked)
+        if typical < bar * whole:
+            continue
+        cost = costs.price(_all_of(steady, spent, columns))
+        within = "" if cause.name == cause.phase else f", most of it in {quoted(cause.name)}"
+        what = wording.place(cause._replace(name=cause.phase))
+        text = (
+            f"{words.capitalised(what)} takes {percent(min(typical, whole), whole)} of a typical"
+            f" step, {duration(typical)} of {duration(whole)}{within}."
+            f" {wording.price(cost, costs.total_ns)}"
+        )
+        tip = wording.advice(cause, "Put spans inside it, or profile a few steps.")
+        yield Ranked(Finding("bottleneck", text, cause.phase, cost_ns=cost, advice=tip), tier)
+
+
+def _all_of(steady: SteadySteps, spent: Floats, columns: Flags) -> Saving:
+    """The first steps would be spared a cost of every step too."""
+    costs = steady.costs
+    ns = np.minimum(costs.ns[:, :, columns].sum(2), np.median(spent, 0))
+    ns[steady.steps] = spent
+    return Saving(ns, columns)
+
+
+def _bar(cause: Cause, marked: int) -> tuple[float, int]:
+    """The share of a step from which this is worth saying, and whether it is a fault."""
+    if cause.kind == Kind.DATA:
+        return thresholds.DATA_SHARE, COSTLY
+    if cause.kind == Kind.COMMUNICATION:
+        return thresholds.COMMUNICATION_SHARE, COSTLY
+    if cause.between_steps:
+        return thresholds.BETWEEN_STEPS_SHARE, COSTLY
+    if cause.kind <= Kind.OTHER and marked > (cause.kind == Kind.OTHER):
+        return thresholds.OTHER_SHARE, DESCRIPTIVE
+    return np.inf, DESCRIPTIVE
+
+
+def _pause(steady: SteadySteps, cause: Cause, spent: Floats) -> Iterator[Ranked]:
+    """Pauses that are too short or too frequent to be spikes."""
+    costs, bar = steady.costs, thresholds.PAUSE_SHARE * steady.costs.total_ns
+    if cause.phase in steady.named or spent.max(1).sum() < bar:
+        return
+    cost = costs.price(costs.everywhere(steady.steps, spent, cause.columns))
+    if cost >= bar:
+        text = (
+            f"{quoted(cause.phase)} holds up {int(spent.any(1).sum()):,} of"
+            f" {words.counted(len(spent), 'step')}. {wording.price(cost, costs.total_ns)}"
+        )
+        tip = wording.advice(cause, "")
+        yield Ranked(Finding("bottleneck", text, cause.phase, cost_ns=cost, advice=tip))
+
+
+def imbalance(steady: SteadySteps) -> Iterator[Ranked]:
+    """Much waiting that no one rank is the cause of."""
+    costs = steady.costs
+    if costs.lanes < 2 or not costs.typical_ns:
+        return
+    own = steady.ns * (costs.kind != Kind.COMMUNICATION)
+    work = own.sum(2)
+    spread = np.median(work.max(1) - lower_median(work, 1))
+    if spread < thresholds.WAITING_SHARE * costs.typical_ns:
+        return
+    extra = own - lower_median(own, 1)[:, None]
+    cause = costs.cause(np.median(extra[np.arange(len(own)), work.argmax(1)], 0))
+    lost = extra[:, :, cause.columns].sum(2).clip(0)
+    cost = costs.price(costs.everywhere(steady.steps, lost, cause.columns))
+    if cost >= thresholds.WAITING_SHARE / 2 * costs.total_ns:
+        text = (
+            f"No one rank is the straggler: they take turns to be late, by {duration(spread)} in a"
+            f" typical step, in {wording.place(cause)}. {wording.price(cost, costs.total_ns)}"
+        )
+        tip = "Give the ranks equal work, such as batches of one length, and cores of their own."
+        yield Ranked(Finding("bottleneck", text, cause.name, cost_ns=cost, advice=tip))

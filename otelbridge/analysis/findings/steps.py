@@ -1,0 +1,278 @@
+"""Steps that are slower than they should be: by drift, on one rank, or now and then."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from otelbridge import model, words
+from otelbridge.analysis import thresholds
+from otelbridge.analysis.arrays import Flags, Floats, Ints, lower_median
+from otelbridge.analysis.figures import Finding, Slow
+from otelbridge.analysis.findings import stacks, wording
+from otelbridge.analysis.findings.wording import Ranked
+from otelbridge.analysis.phases import PAUSES, Kind
+from otelbridge.analysis.step_costs import Cause, StepCosts
+from otelbridge.words import counted, duration, percent
+
+_MAX_CAUSES = 4  # of one kind, since each is priced by a replay of the run
+_SMOOTHING = 5  # steps
+
+
+class SteadySteps:
+    """Each search takes what it explains out of `ns`, so that no time is blamed twice."""
+
+    def __init__(self, costs: StepCosts) -> None:
+        self.costs, self.steps = costs, costs.steady
+        self.ns: Floats = costs.ns[self.steps] * costs.working
+        self.named: set[str] = set()  # the phases that a spike has been found in
+
+    def drifts(self) -> Iterator[Ranked]:
+        costs, count = self.costs, len(self.steps)
+        if count < thresholds.DRIFT_STEPS:
+            return
+        early, late = slice(max(count // 10, 3)), slice(-(count // 4), None)
+        first_ns = float(np.median(costs.step_ns[self.steps[early]]))
+        growth = np.median(self.ns[late], 0) - np.median(self.ns[early], 0)
+        for columns in costs.phases():
+            series = self.ns[:, :, columns].sum(2)
+            level = np.median(series[early], 0)
+            grown = np.quantile(series[late], 0.25, axis=0) - level
+            noise = np.median(abs(np.diff(series, axis=0)), 0)
+            lanes = (grown >= thresholds.DRIFT * first_ns) & (grown > 3 * noise) & (grown > 0)
+            if not lanes.any():
+                continue
+            extra = (_smoothed(series) - level).clip(0) * lanes
+            curve = extra[:, lanes].mean(1)
+            height = np.median(curve[late])
+            onset, risen = (_reaches(curve, height * share) for share in (0.2, 0.7))
+            sudden, few = risen - onset <= count // 20, 2 * lanes.sum() <= costs.lanes
+            if sudden and few and count - onset >= thresholds.STRAGGLER_SHARE * count:
+                continue  # A rank that became slow at one moment is a straggler.
+            cost = costs.price(costs.everywhere(self.steps, extra, columns))
+            if cost < thresholds.WORTH_SAYING * costs.total_ns:
+                continue
+            self._explain(extra, columns)
+            cause = costs.cause(growth[lanes].sum(0) * columns)
+            last_ns = np.median(costs.step_ns[self.steps[-early.stop :]])
+            text = (
+                f"Steps get slower{f' at step {self._number(onset)}' if sudden else ''},"
+                f" from {duration(first_ns)} to {duration(last_ns)},"
+                f" in {wording.place(cause)}{self._on(lanes)}."
+            )
+            tip = "Look for what grows with each step, such as a list, a cache or a kept graph."
+            if sudden:
+                tip = "Look at what changed at that step: the data, the schedule or the machine."
+            yield self._finding("drift", text, cause, lanes, onset, cost, tip)
+
+    def stragglers(self) -> Iterator[Ranked]:
+        costs, count = self.costs, len(self.steps)
+        if costs.lanes < 2 or not count:
+            return
+        own = self.ns * (costs.kind != Kind.COMMUNICATION)
+        work = own.sum(2)
+        late = work - _peers(work)[:, None] >= max(thresholds.LATE * costs.typical_ns, 1)
+        extra = own - _peers(own)[:, None]
+        groups: dict[bytes, list[int]] = defaultdict(list)
+        for lane in np.flatnonzero(persistent(late.sum(0), count)).tolist():
+            cause = costs.cause(np.median(extra[late[:, lane], lane], 0))
+            groups[cause.columns.tobytes()].append(lane)
+
+        found = []
+        for members in groups.values():
+            lanes = np.isin(np.arange(costs.lanes), members)
+            when = late & lanes
+            usual = np.median(extra[when], 0)
+            cause, phases = costs.cause(usual), costs.phases()
+            # A slow device is slow in every phase.
+            bar = usual[cause.columns].sum() / 4
+            slow = [each for each in phases if usual[each].sum() >= bar] or [cause.columns]
+            columns = np.logical_or.reduce(slow)
+            lost = extra[:, :, columns].sum(2).clip(0) * when
+            by_ns = float(np.median(lost[when]))
+            lost = lost.clip(0, 3 * by_ns)  # The rest is a spike.
+            others = [costs.cause(usual * each) for each in slow if not each[cause.columns].any()]
+            saving = costs.everywhere(self.steps, lost, columns)
+            found.append((lost.sum(0).max(), lanes, when, [cause, *others], by_ns, saving))
+        found = sorted(found, key=lambda each: -each[0])[:_MAX_CAUSES]
+        together = costs.price(*(each[-1] for each in found)) if found else 0
+        if together < thresholds.WORTH_SAYING * costs.total_ns:
+            return
+        for _, lanes, when, causes, by_ns, saving in found:
+            cost = together if len(found) == 1 else costs.price(saving)
+            self._explain(saving.ns[self.steps], saving.columns)
+            yield self._straggler(lanes, when, causes, by_ns, cost, together)
+
+    def spikes(self) -> Iterator[Ranked]:
+        costs = self.costs
+        if len(self.steps) < 3:
+            return
+        extra = self.ns - lower_median(self.ns)
+        over = extra.sum(2)
+        over -= lower_median(over)
+        noise = thresholds.DEVIATIONS * np.median(abs(over), 0)
+        bar = np.maximum(noise, max(thresholds.SPIKE * costs.typical_ns, thresholds.SPIKE_NS))
+        phases = costs.phases()
+        step, lane = np.nonzero(over >= bar)
+        if not len(step):
+            return
+        by_phase = np.stack([extra[step, lane][:, each].sum(1) for each in phases], 1)
+        phase = by_phase.argmax(1)
+        sizes = np.zeros((len(phases), len(self.steps)))
+        np.maximum.at(sizes, (phase, step), by_phase.max(1))
+        for chosen in np.argsort(-sizes.sum(1))[:_MAX_CAUSES].tolist():
+            here, columns = phase == chosen, phases[chosen]
+            lost = np.zeros(over.shape)
+            lost[step[here], lane[here]] = by_phase[here, chosen].clip(0)
+            if not lost.any():
+                continue
+            cost = costs.price(costs.everywhere(self.steps, lost, columns))
+            stall = max(thresholds.STALL_STEPS * costs.typical_ns, thresholds.STALL_NS)
+            if cost >= thresholds.WORTH_SAYING * costs.total_ns or min(cost, lost.max()) >= stall:
+                cause = costs.cause(extra[step[here], lane[here]].sum(0) * columns)
+                self._explain(lost, columns)
+                self.named.add(cause.phase)
+                yield self._spike(lost, cause, cost)
+
+    def _straggler(
+        self, lanes: Flags, when: Flags, causes: list[Cause], by_ns: float, cost: int, together: int
+    ) -> Ranked:
+        steps = np.flatnonzero(when.any(1))
+        count, many = len(self.steps), lanes.sum() > 1
+        first = (
+            _reaches(when.any(1).astype(np.float64), 0.5)
+            if 2 * len(steps) > count - steps[0]
+            else 0
+        )
+        since = f", from step {self._number(first)}" if first > count // 5 else ""
+        text = (
+            f"The straggler{'s are' if many else ' is'} {self._who(lanes)}: late in"
+            f" {len(steps):,} of {counted(count, 'step')}{since}, by {duration(by_ns)},"
+            f" in {words.listed([wording.place(each) for each in causes], 3)}."
+        )
+        tip = f"Check {'their' if many else 'its'} device and host, and whether inputs are larger."
+        if causes[0].kind == Kind.DATA:
+            tip = f"Check {'their' if many else 'its'} disk, shard and DataLoader workers."
+        else:
+            tip = wording.advice(causes[0], tip)
+        at = first if since else int(steps[0])
+        ranked = self._finding("straggler", text, causes[0], lanes, at, cost, tip)
+        if together > 1.25 * cost:
+            share = percent(together, self.costs.total_ns)
+            ranked.finding.text += f" Without all the stragglers, {share}."
+        return ranked
+
+    def _spike(self, lost: Floats, cause: Cause, cost: int) -> Ranked:
+        costs = self.costs
+        worst, lane = map(int, np.unravel_index(lost.argmax(), lost.shape))
+        steps = np.flatnonzero(lost.max(1) >= lost.max() / 4)
+        lanes = lost.sum(0) >= lost.sum(0).max() / 2
+        number, typical = self._number(worst), duration(costs.typical_ns)
+        took = duration(costs.step_ns[self.steps[worst]])
+        where = f"{wording.place(cause)}{self._on(lanes)}"
+        if cause.between_steps and cause.kind != Kind.UNTRACED:
+            where += ", before the step began"
+        if len(steps) == 1:
+            text = f"Step {number} took {took}, against {typical}:"
+            text += f" {duration(lost.max())} of it in {where}."
+        else:
+            which = words.listed([str(self._number(each)) for each in steps[:1000].tolist()], 5)
+            which = f"Steps {which}" if len(steps) <= 5 else f"{len(steps):,} steps"
+            text = (
+                f"{which} lost about {duration(np.median(lost.max(1)[steps]))} each in {where};"
+                f" step {number} took {took}, against {typical}."
+            )
+        tip = "Open that step's trace, and look at what else ran on the host at the time."
+        if cause.kind == Kind.DATA:
+            tip = "Look for a slow read or a new epoch; prefetch more, and keep workers persistent."
+        elif cause.kind in (*PAUSES, Kind.UNTRACED):
+            tip = wording.advice(cause, tip)
+        ranked = self._finding("spike", text, cause, lanes, worst, cost, tip)
+        ranked.finding.stack = stacks.during(costs, int(self.steps[worst]), lane)
+        return ranked
+
+    def _finding(
+        self, kind: str, text: str, cause: Cause, lanes: Flags, at: int, cost: int, tip: str
+    ) -> Ranked:
+        costs, step, lane = self.costs, int(self.steps[at]), int(lanes.argmax())
+        ranks = [] if lanes.all() and costs.lanes > 1 else self._ranks(lanes)
+        finding = Finding(
+            kind,  # type: ignore[arg-type]
+            f"{text} {wording.price(cost, costs.total_ns)}",
+            cause.name,
+            ranks[0] if len(ranks) == 1 or (ranks and kind == "straggler") else None,
+            costs.number(step),
+            costs.trace_id(step, lane),
+            cost,
+            advice=tip,
+            ranks=ranks,
+        )
+        return Ranked(finding)
+
+    def _explain(self, ns: Floats, columns: Flags) -> None:
+        held = self.ns[:, :, columns]
+        self.ns[:, :, columns] = held * (1 - ns / held.sum(2).clip(1)).clip(0)[:, :, None]
+
+    def _number(self, at: int) -> int | None:
+        return self.costs.number(int(self.steps[at]))
+
+    def _ranks(self, lanes: Flags) -> list[int]:
+        return [int(rank) for rank in self.costs.timeline.ranks[lanes] if rank >= 0]
+
+    def _who(self, lanes: Flags) -> str:
+        """Ranks that make up one host of several are named with it."""
+        table, rows = self.costs.table, self.costs.row.max(0)
+        hosts = np.array([str(table.spans[row].resource.get(model.HOST_NAME)) for row in rows])
+        whole_host = lanes.sum() > 1 and ((hosts == hosts[lanes][0]) == lanes).all()
+        host = f" (all of {words.shown(hosts[lanes][0], 48)})" if whole_host else ""
+        return words.ranks(self._ranks(lanes)) + host
+
+    def _on(self, lanes: Flags) -> str:
+        if self.costs.lanes == 1:
+            return ""
+        return " on every rank" if lanes.all() else f" on {self._who(lanes)}"
+
+
+def persistent(times: Ints, occasions: int) -> Flags:
+    """Which parties are late too often for chance, given how often each was."""
+    usual = lower_median(times)
+    often = times >= max(thresholds.STRAGGLER_SHARE * occasions, thresholds.STRAGGLER_TIMES)
+    clear = times - usual >= thresholds.STRAGGLER_SCORE * np.sqrt(times + usual)
+    flags: Flags = often & (clear | ((times == occasions) & (usual == 0)))
+    return flags
+
+
+def slowest(costs: StepCosts, count: int) -> list[Slow]:
+    usual = lower_median(costs.ns[costs.steady]) if len(costs.steady) > 1 else 0
+    found = []
+    for step in np.argsort(-costs.step_ns, kind="stable")[:count].tolist():
+        own = costs.ns[step] * costs.working
+        extra = (own - usual).clip(0)
+        if extra.sum(1).max() < thresholds.LATE * costs.typical_ns:
+            extra = own  # The step is like the others, so what it spends most on is named.
+        lane = int((extra * (costs.kind != Kind.COMMUNICATION)).sum(1).argmax())
+        cause = costs.cause(extra[lane]).name if extra.any() else None
+        trace_id, ns = costs.trace_id(step, lane), int(costs.step_ns[step])
+        found.append(Slow(costs.number(step), None, trace_id, ns, cause, costs.rank(lane)))
+    return found
+
+
+def _peers(values: Floats) -> Floats:
+    peers: Floats = lower_median(values, 1)
+    return peers
+
+
+def _smoothed(series: Floats) -> Floats:
+    """A running median, which keeps a change of level and drops a spike."""
+    padded = np.pad(series, ((_SMOOTHING // 2,) * 2, (0, 0)), mode="reflect")
+    smooth: Floats = lower_median(sliding_window_view(padded, _SMOOTHING, 0), 2)
+    return smooth
+
+
+def _reaches(curve: Floats, level: float) -> int:
+    """The place that best divides what is below `level` from what is above it."""
+    balance = np.cumsum(np.where(curve >= level, 1, -1))
+    return min(int(np.append(0, balance).argmin()), len(curve) - 1)

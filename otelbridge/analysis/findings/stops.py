@@ -1,0 +1,259 @@
+"""Hangs and failures: who stopped first, as against those who then waited or timed out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from otelbridge import model, words
+from otelbridge.analysis import errors, phases, positions, roles, thresholds
+from otelbridge.analysis.arrays import NONE, Ints
+from otelbridge.analysis.figures import Finding, FindingKind
+from otelbridge.analysis.findings import stacks
+from otelbridge.analysis.findings.wording import STOPPED, Ranked
+from otelbridge.analysis.foreground import Loops
+from otelbridge.analysis.positions import Position
+from otelbridge.analysis.step_costs import StepCosts
+from otelbridge.analysis.table import Table, whole
+from otelbridge.words import capitalised, duration, quoted, shown
+
+
+def find(costs: StepCosts, loops: Loops, failed: Ints, read_at_ns: int | None) -> Iterator[Ranked]:
+    """`read_at_ns` is when reading began. Only a live process has signs of life after that."""
+    ranks = positions.find(costs.table, loops, failed)
+    if any(each.open or each.error != NONE or each.stack != NONE for each in ranks):
+        found = _Stop(costs, ranks, read_at_ns).finding()
+        if found:
+            yield Ranked(found, STOPPED)
+
+
+class _Stop:
+    def __init__(self, costs: StepCosts, ranks: list[Position], read_at_ns: int | None) -> None:
+        self.costs, self.table, self.ranks = costs, costs.table, ranks
+        table = self.table
+        self.alive = {
+            each.rank
+            for each in ranks
+            if read_at_ns is not None and _own_clock(table, each) >= read_at_ns
+        }
+        self.raised = sorted(
+            (r for r in ranks if r.error != NONE and not positions.is_interrupt(table, r.error)),
+            key=lambda each: table.end[each.error],
+        )
+        self.second_hand = {
+            each.rank
+            for each in self.raised
+            if len(ranks) > 1
+            and (positions.is_second_hand(table, each.error) or each.collective != NONE)
+        }
+        self.waiting = self._waiting()
+        self.silence_ns = max(each.seen_ns for each in ranks) - max(r.since_ns for r in ranks)
+
+    def finding(self) -> Finding | None:
+        own_fault = [each for each in self.raised if each.rank not in self.second_hand]
+        timed_out = self.raised and self.raised[0].rank in self.second_hand
+        if own_fault and not (timed_out and self._stalled()):
+            return self._raised(own_fault[0])
+        culprits = self._culprits()
+        dead = [each for each in culprits if each.open and each.rank not in self.alive]
+        if self.raised:
+            return self._lost(culprits)
+        if dead and self.alive:
+            text = f"{self._who(dead)} died {self._where(dead[0])}.{self._others(dead)}"
+            return self._finding("failure", text, dead, _KILLED)
+        if self._stalled():
+            return self._hang(culprits)
+        if self.alive or not any(each.open or each.error != NONE for each in self.ranks):
+            return None
+        how = "interrupted" if any(each.error != NONE for each in self.ranks) else "killed"
+        if len(self.ranks) == 1:
+            text = f"The job was {how} {self._where(self.ranks[0])}."
+        elif culprits and len(culprits) < len(self.ranks):
+            text = (
+                f"The job was {how}. {self._who(culprits)} had got least far, and stopped"
+                f" {self._where(culprits[0])}.{self._others(culprits)}"
+            )
+        else:
+            text = f"The job was {how} {self._where(self.ranks[0])}, on every rank."
+            culprits = []
+        tip = _KILLED if how == "killed" else "If it seemed stuck, report on it while it runs."
+        return self._finding("failure", text, culprits, tip)
+
+    def _raised(self, first: Position) -> Finding:
+        span = self.table.spans[first.error]
+        first = first._replace(row=first.error if model.STEP not in span.attributes else NONE)
+        message = errors.message(span)
+        same = [
+            each
+            for each in self.raised
+            if each.rank != first.rank and errors.message(self.table.spans[each.error]) == message
+        ]
+        also = f" {self._who(same)} raised the same." if same else ""
+        text = (
+            f"{self._who([first])} failed {self._where(first)}: {_first_line(message)}"
+            f"{also}{self._others([first, *same])}"
+        )
+        tip = (
+            "Fix that exception. Other ranks' errors follow from it."
+            if len(self.ranks) > 1
+            else "Fix that exception."
+        )
+        found = self._finding("failure", text, [first, *same], tip)
+        found.stack = errors.traceback(span)
+        return found
+
+    def _lost(self, culprits: list[Position]) -> Finding:
+        """Every exception was about another rank."""
+        first = self.raised[0]
+        message = _first_line(errors.message(self.table.spans[first.error]))
+        waited = duration(self.table.end[first.error] - first.since_ns)
+        then = f"After {waited}, {words.ranks([first.rank])} raised {message}"
+        if not culprits:
+            text = f"The job failed {self._where(first)}, where every rank had arrived. {then}"
+            return self._finding("failure", text, [], _NETWORK)
+        text = (
+            f"The job failed because {words.ranks(each.rank for each in culprits)} stopped"
+            f" {self._where(culprits[0])}.{self._others(culprits)} {then}"
+        )
+        tip = _LOOK_THERE if self._stalled() else _KILLED
+        return self._finding("failure", text, culprits, tip)
+
+    def _hang(self, culprits: list[Position]) -> Finding:
+        verb = "hangs" if self.alive else "hung"
+        length = f"with no progress for {duration(self.silence_ns)}"
+        if not culprits:
+            text = f"The job {verb} {self._where(self.ranks[0])}, {length}. Every rank is there."
+            return self._finding("hang", text, [], _NETWORK)
+        verb = verb.removesuffix("s") if len(culprits) > 1 else verb
+        text = f"{self._who(culprits)} {verb} {self._where(culprits[0])}, {length}."
+        tip = _LOOK_THERE
+        if culprits[0].collective != NONE and culprits[0].rank in self.waiting:
+            tip = "The ranks disagree on which collective comes next: look for an `if` on the rank."
+        return self._finding("hang", text + self._others(culprits), culprits, tip)
+
+    def _stalled(self) -> bool:
+        costs = self.costs
+        if any(each.stack != NONE for each in self.ranks):
+            return True
+        if not len(costs.steady):
+            return self.silence_ns >= thresholds.FIRST_STEP_HANG_NS
+        longest = float(costs.step_ns[costs.steady].max())
+        usual = max(thresholds.HANG_STEPS * costs.typical_ns, 1.5 * longest, thresholds.HANG_NS)
+        return self.silence_ns >= usual
+
+    def _waiting(self) -> set[int]:
+        table, ranks = self.table, self.ranks
+        waiting = {each.rank for each in ranks if each.collective != NONE} | self.second_hand
+        if len(ranks) > 1 and not roles.collective(table).any():
+            waiting |= {each.rank for each in ranks if positions.in_backward(table, each)}
+        return waiting
+
+    def _culprits(self) -> list[Position]:
+        """Those in the earliest place that is no wait; or else those that differ from the rest."""
+        ranks = [each for each in self.ranks if each.rank not in self.waiting]
+        stopped = [r for r in ranks if r.open or r.error != NONE or r.stack != NONE]
+        if not self.waiting:
+            # A rank that has ended holds nobody up, unless the others have gone on beyond it.
+            furthest = max(each.progress[0] for each in self.ranks)
+            ranks = [each for each in ranks if each in stopped or each.progress[0] < furthest]
+        if not ranks and self.raised:
+            ranks = [each for each in self.ranks if each.error == NONE]
+            ranks = sorted(ranks, key=lambda each: each.seen_ns)[:1]
+        elif not ranks and self.alive:
+            ranks = [each for each in self.ranks if each.open and each.rank not in self.alive]
+        if not ranks:
+            return self._odd_ones_out()
+        first = min(ranks, key=lambda each: (each.progress, each.since_ns))
+        same = [each for each in ranks if self._place(each) == self._place(first)]
+        return sorted(same, key=lambda each: each.since_ns)
+
+    def _odd_ones_out(self) -> list[Position]:
+        places = Counter(map(self._place, self.ranks))
+        if len(places) == 1:
+            return []
+        odd = min(self.ranks, key=lambda each: (places[self._place(each)], each.progress))
+        return [each for each in self.ranks if self._place(each) == self._place(odd)]
+
+    def _place(self, position: Position) -> tuple[object, ...]:
+        return position.step, position.in_step, self._cause(position), self._sequence(position)
+
+    def _cause(self, position: Position) -> str:
+        row = position.row if position.collective == NONE else position.collective
+        return phases.UNTRACED if row == NONE else self.table.spans[row].name
+
+    def _sequence(self, position: Position) -> int | None:
+        if position.collective == NONE:
+            return None
+        attributes = self.table.spans[position.collective].attributes
+        number = whole(attributes.get(model.COLLECTIVE_SEQUENCE))
+        return None if number == NONE else number
+
+    def _call(self, position: Position) -> str:
+        name, number = self._cause(position), self._sequence(position)
+        if name == phases.UNTRACED:
+            return "untraced code"
+        return quoted(name) + ("" if number is None else f" number {number}")
+
+    def _where(self, position: Position) -> str:
+        when = "in" if position.in_step else "after"
+        return f"in {self._call(position)} {when} step {position.step}"
+
+    def _who(self, ranks: list[Position]) -> str:
+        if len(self.ranks) == 1:
+            pid = whole(self.table.spans[ranks[0].step_row].resource.get(model.PID))
+            return "The job" + ("" if pid == NONE else f" (pid {pid})")
+        return capitalised(words.ranks(each.rank for each in ranks))
+
+    def _waiters(self, culprits: list[Position]) -> list[Position]:
+        blamed = {each.rank for each in culprits}
+        return [each for each in self.ranks if each.rank in self.waiting - blamed]
+
+    def _others(self, culprits: list[Position]) -> str:
+        waiters = self._waiters(culprits)
+        if not waiters:
+            return ""
+        call = Counter(map(self._call, waiters)).most_common(1)[0][0]
+        live = any(each.rank in self.alive for each in waiters)
+        verb = "waited" if not live else "waits" if len(waiters) == 1 else "wait"
+        return f" {self._who(waiters)} only {verb}, in {call}."
+
+    def _finding(self, kind: FindingKind, text: str, culprits: list[Position], tip: str) -> Finding:
+        table, first = self.table, (culprits or self.ranks)[0]
+        waiters = self._waiters(culprits)
+        # Between two steps, the one that the others wait in is the one that is held up.
+        shown_step = next((each for each in [first, *waiters] if each.in_step), first)
+        step = shown_step.step
+        numbers = [
+            number for each in [*waiters, first] if (number := self._sequence(each)) is not None
+        ]
+        return Finding(
+            kind,
+            text,
+            self._cause(first),
+            first.rank if culprits and first.rank != NONE else None,
+            step,
+            table.trace_id(shown_step.step_row),
+            stack=None if first.stack == NONE else stacks.text(table, first.stack),
+            advice=tip,
+            ranks=sorted(each.rank for each in culprits if each.rank != NONE),
+            waiting=[each.rank for each in waiters],
+            sequence=min(numbers, default=None),
+        )
+
+
+_KILLED = "Look for an out-of-memory kill, a crash or a time limit in the host's and job's logs."
+_NETWORK = "Check the network, and that all ranks pass tensors of the same shape."
+_LOOK_THERE = "Look at what it waits for there; `py-spy dump --pid` shows a live process's stack."
+
+
+def _own_clock(table: Table, position: Position) -> int:
+    """A rank's last sign of life, without the correction of its host's clock."""
+    row = position.step_row
+    return position.seen_ns + table.spans[row].start_ns - int(np.int64(table.start[row]))
+
+
+def _first_line(message: str) -> str:
+    line = shown(message.strip().partition("\n")[0] or "an error with no message", 160)
+    return line if line[-1] in ".!?…" else f"{line}."

@@ -1,0 +1,119 @@
+"""Which spans a training loop was waiting for, as against those that ran beside it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from otelbridge import cards, model
+from otelbridge.analysis import roles
+from otelbridge.analysis.arrays import (
+    NONE,
+    Finishes,
+    Flags,
+    Ints,
+    best,
+    grouped,
+    nearest_ancestor,
+    run_starts,
+)
+from otelbridge.analysis.phases import Kind
+from otelbridge.analysis.sync_points import Steps
+from otelbridge.analysis.table import Edges, Table
+
+_SPARSE = 8  # A rank that is in fewer than one step of this many is left out of the figures.
+_BACKGROUND = 0.2  # Code that does not belong to a step, and overlaps steps this much, is beside.
+
+
+class Loops(NamedTuple):
+    """The training loop of each rank. A lane is an index into `ranks`."""
+
+    ranks: Ints
+    steps: Ints  # rows, by lane and then by time; none overlaps another of its lane
+    lane: Ints  # for every row; NONE outside the processes that make steps
+    foreground: Flags  # for every row; the steps, and what encloses them, are not among these
+    around: Flags  # spans that enclose steps, such as an epoch
+
+
+def find(table: Table, steps: Steps, kind: Ints) -> Loops:
+    rows = _training_steps(table, steps, kind)
+    ranks, step_lane = np.unique(table.rank[rows], return_inverse=True)
+    of_process = np.full(len(table.resources), NONE)
+    of_process[table.process[rows]] = step_lane
+    # Only a trace written by hand has several ranks in one process.
+    owner = nearest_ancestor(table.parent, table.flags(rows))
+    lane_of_step = np.full(table.size + 1, NONE)
+    lane_of_step[rows] = step_lane
+    lane = of_process[table.process]
+    descends = (owner != NONE) & (table.process == table.process[owner])
+    lane[descends] = lane_of_step[owner[descends]]
+
+    host = (lane != NONE) & ~roles.bookkeeping(table) & ~roles.on_device(table)
+    host &= ~table.has(model.STEP) & ~table.has(cards.CARD_ID)
+    own_thread = np.isin(table.track, table.track[rows])
+    autograd = np.isin(table.track, table.track[roles.backward_op(table)])
+    host &= own_thread | autograd | ~roles.imported(table)
+    host &= own_thread | (kind != Kind.COMMUNICATION) | ~descends
+    outlasts = (table.end > table.end[owner]) & ~table.has(model.UNFINISHED)
+    inside = host & descends & ~(outlasts & ~own_thread)
+
+    others = np.flatnonzero(host & ~descends)
+    following = Finishes(rows, step_lane, table.end[rows]).first_from(
+        lane[others], table.start[others] + 1
+    )
+    overlaps = (following != NONE) & (table.start[following] < table.end[others])
+    encloses = overlaps & (table.start[others] <= table.start[following])
+    encloses &= table.end[following] <= table.end[others]
+    # A prefetching thread's spans fall between steps too, so each name is judged as a whole.
+    series = grouped(lane[others], table.track[others], table.name[others])
+    beside = np.bincount(series, overlaps) > _BACKGROUND * np.bincount(series)
+    stops_all_threads = np.isin(kind[others], (Kind.GC, Kind.COMPILE))
+    between = stops_all_threads | ~(overlaps | beside[series])
+    around = table.flags(others[encloses & ~stops_all_threads])
+    return Loops(ranks, rows, lane, inside | table.flags(others[between]), around)
+
+
+def _training_steps(table: Table, steps: Steps, kind: Ints) -> Ints:
+    """Each rank's busiest series of steps, without those of evaluation or around other steps."""
+    rows = steps.rows
+    evaluating = nearest_ancestor(table.parent, kind == Kind.EVAL) != NONE
+    nested, around = table.enclosing
+    in_eval = np.isin(table.trace[rows], table.trace[nested[evaluating[around]]])
+    rows = rows if in_eval.all() else rows[~in_eval]
+    outer = np.isin(table.trace[rows], table.trace[around[~evaluating[around]]])
+    rows = rows if outer.all() else rows[~outer]
+
+    rank = grouped(table.rank[rows])
+    series = grouped(rank, table.track_name(rows))
+    busy = np.bincount(series, table.duration[rows]).astype(np.float64).clip(0, 2.0**62)
+    busiest = series[best(rank, int(rank.max()) + 1, busy.astype(np.int64)[series], series)]
+    rows = rows[series == busiest[rank]]
+    rows = rows[np.lexsort((table.start[rows], table.rank[rows]))]
+
+    kept, free_from = [], 0
+    columns = rows, run_starts(table.rank[rows]), table.start[rows], table.end[rows]
+    for row, first, start, end in zip(*(each.tolist() for each in columns), strict=True):
+        if first or start >= free_from:
+            kept.append(row)
+            free_from = end
+    rows = np.array(kept, np.int64)
+    rank = grouped(table.rank[rows])
+    count = np.bincount(rank)
+    needed = min(len(np.unique(steps.of_trace[table.trace[rows]])) // _SPARSE, count.max())
+    return rows[count[rank] >= needed]
+
+
+def between_steps(table: Table, loops: Loops) -> Edges:
+    """From each step, or span between steps, to what its rank did just before it."""
+    outside = loops.foreground & (nearest_ancestor(table.parent, table.has(model.STEP)) == NONE)
+    rows = np.flatnonzero(outside & ~np.append(outside, False)[table.parent])
+    steps = Finishes(loops.steps, loops.lane[loops.steps], table.end[loops.steps])
+    following = steps.first_from(loops.lane[rows], table.start[rows] + 1)
+    preceded = steps.last_by(loops.lane[rows], table.start[rows]) != NONE
+    rows = rows[preceded & (following != NONE) & (table.end[rows] <= table.start[following])]
+    rows = np.append(rows, loops.steps)
+    rows = rows[np.lexsort((table.end[rows], table.start[rows], loops.lane[rows]))]
+    later, earlier = rows[1:], rows[:-1]
+    chained = outside[earlier] & (table.end[earlier] <= table.start[later])
+    return Edges(later[chained], earlier[chained])

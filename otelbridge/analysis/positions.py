@@ -1,0 +1,119 @@
+"""Where each rank of a training job was when the job stopped, or is now."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from otelbridge import model
+from otelbridge.analysis import errors, roles, sync_points
+from otelbridge.analysis.arrays import NONE, Flags, Ints, best, greatest, ints
+from otelbridge.analysis.foreground import Loops
+from otelbridge.analysis.table import Table, whole
+
+# What a rank raises because of another rank, or because the job is being ended.
+_SECOND_HAND = re.compile(
+    r"(?is)Dist(Backend|Network|Store)Error|BrokenBarrierError|.*(gloo|nccl|\bcollective"
+    r"|monitoredBarrier|timed out waiting|connection (closed|reset) by peer)"
+)
+_INTERRUPT = re.compile(r"KeyboardInterrupt|SignalException|SystemExit: (-15|143|130)$")
+
+
+class Position(NamedTuple):
+    rank: int
+    step: int | None  # the one that it was in, or else its last
+    in_step: bool
+    step_row: int
+    row: int  # its innermost open span, or NONE
+    collective: int  # the first one that it had not left, or NONE
+    progress: tuple[int, int]  # the steps that it had begun, and the spans since the last began
+    since_ns: int  # when it last began or completed something
+    seen_ns: int  # its last sign of life
+    error: int  # the span in which the exception that ended it began, or NONE
+    stack: int  # a `stacks` span from after `since_ns`, or NONE
+    open: bool  # whether it left a span of its latest step, or after it, unfinished
+
+
+def is_second_hand(table: Table, row: int) -> bool:
+    return bool(_SECOND_HAND.match(errors.message(table.spans[row])))
+
+
+def is_interrupt(table: Table, row: int) -> bool:
+    return bool(_INTERRUPT.match(errors.message(table.spans[row])))
+
+
+def find(table: Table, loops: Loops, failed: Ints) -> list[Position]:
+    """As things stood at the first fatal exception, since what follows it is only its effect."""
+    lane, size = loops.lane, len(loops.ranks)
+    collective = roles.collective(table) & (lane != NONE)
+    own = loops.foreground | loops.around | table.flags(loops.steps) | collective
+    own &= ~roles.imported(table)
+    unfinished = table.has(model.UNFINISHED)
+    steps = loops.steps
+    last_step = steps[best(lane[steps], size, table.start[steps])]
+    fatal = _fatal(table, loops, failed[own[failed]], last_step)
+    stacks = table.having(model.STACK)
+    stacks = stacks[lane[stacks] != NONE]
+    if not (len(fatal) or len(stacks) or (own & unfinished).any()):
+        return []
+
+    moment = table.end[fatal].min() if len(fatal) else table.end.max()
+    begun = own & (table.start <= moment)
+    still_open = begun & (unfinished | table.flags(fatal) | (table.end > moment))
+
+    def latest(rows: Ints) -> Ints:
+        return np.append(rows, NONE)[best(lane[rows], size, table.start[rows], -table.end[rows])]
+
+    def earliest(rows: Ints, time: Ints) -> Ints:
+        return np.append(rows, NONE)[best(lane[rows], size, -time[rows], table.start[rows])]
+
+    rows = np.flatnonzero(begun)
+    since = greatest(lane[rows], np.where(still_open, table.start, table.end)[rows], size)
+    step = latest(steps[begun[steps]])
+    step = np.where(step == NONE, last_step, step)
+    recent: Flags = table.start >= table.start[step][lane]
+    inner = latest(np.flatnonzero(still_open & recent & (loops.foreground | collective)))
+    beside = ~loops.foreground[inner]  # such as the all-reduce of an early bucket
+    waits_in = earliest(np.flatnonzero(still_open & recent & collective), table.start)
+    inner = np.where(beside, latest(np.flatnonzero(still_open & recent & loops.foreground)), inner)
+    rows = np.append(np.flatnonzero(own), stacks)
+    columns = (
+        step,
+        still_open[step],
+        inner,
+        waits_in,
+        np.bincount(lane[steps[begun[steps]]], minlength=size),
+        np.bincount(lane[begun & recent], minlength=size),
+        since,
+        greatest(lane[rows], table.end[rows], size),
+        earliest(errors.innermost(table, fatal), table.end),
+        latest(stacks[table.end[stacks] >= since[lane[stacks]]]),
+        np.bincount(lane[own & unfinished & recent], minlength=size) > 0,
+    )
+    numbers = ints(map(whole, table.values(step, model.STEP))).tolist()
+    found = []
+    for rank, number, *values in zip(
+        loops.ranks.tolist(), numbers, *(each.tolist() for each in columns), strict=True
+    ):
+        step_row, in_step, row, call, began, spans, *rest = values
+        number = None if number == NONE else number
+        found.append(Position(rank, number, in_step, step_row, row, call, (began, spans), *rest))
+    return found
+
+
+def in_backward(table: Table, position: Position) -> bool:
+    """With no collective recorded, this is where a data-parallel rank waits."""
+    backward, row = sync_points.backward(table), position.row
+    while row != NONE and not backward[row]:
+        row = int(table.parent[row])
+    return row != NONE
+
+
+def _fatal(table: Table, loops: Loops, failed: Ints, last_step: Ints) -> Ints:
+    """Exceptions after which a rank made no more steps, and that its last step did not catch."""
+    step = last_step[loops.lane[failed]]
+    step_failed = (table.flags(failed) | table.has(model.UNFINISHED))[step]
+    after = table.end[failed] >= np.where(step_failed, table.start[step], table.end[step])
+    return failed[after]

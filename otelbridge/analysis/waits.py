@@ -1,0 +1,90 @@
+"""When each rank stood still at a sync point, for the others and then for the transfer."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from otelbridge import model
+from otelbridge.analysis import roles
+from otelbridge.analysis.arrays import NONE, Finishes, Flags, Ints, greatest, ints
+from otelbridge.analysis.foreground import Loops
+from otelbridge.analysis.sync_points import SyncPoints
+from otelbridge.analysis.table import Table, whole
+
+_EARLY = 10  # A rank may seem to leave before the last one came, by one part in this many.
+
+
+class Waits(NamedTuple):
+    """An entry for each rank at each sync point, in the order in which the points were passed."""
+
+    row: Ints
+    lane: Ints
+    point: Ints
+    arrival: Ints
+    released: Ints  # when the last rank came; `arrival` if this rank did not wait for it
+    transferred: Ints  # when the collective ended; `released` if none was recorded
+    blocked: Flags
+
+
+def find(table: Table, loops: Loops, points: SyncPoints, lane_by_rank: Ints) -> Waits:
+    device, collective = roles.on_device(table), roles.collective(table)
+    lanes = np.where(device, lane_by_rank, loops.lane)
+    # A collective that only this rank recorded still takes its time.
+    alone = np.flatnonzero(collective & ~table.flags(points.row))
+    row = np.append(points.row, alone)
+    point = np.append(points.point, len(points.row) + np.arange(len(alone)))
+    kept = lanes[row] != NONE
+    if (device & collective).any():  # The host only queues what a kernel then does.
+        kept &= device[row] | table.named("gloo:")[row]
+    row, point = row[kept], point[kept]
+    size = int(point.max(initial=0)) + 1
+
+    beside = ~(loops.foreground | device | table.has(model.STEP))[row]
+    early = _early_buckets(table, loops, row, beside)
+    kept = np.bincount(point, early, size)[point] == 0
+    row, point, beside = row[kept], point[kept], beside[kept]
+    lane, arrival, end = lanes[row], table.start[row], table.end[row]
+    last = greatest(point, arrival, size)[point]
+    blocked = last - end <= table.duration[row] // _EARLY
+    # An unfinished collective that some rank has not reached is all waiting.
+    parties = np.bincount(point, minlength=size)
+    usual = greatest(table.name[row], parties[point], len(table.names))[table.name[row]]
+    last = np.where(parties[point] < usual, end, last)
+
+    # Beside a collective on another thread, the rank works on until its last span begins or ends.
+    events = np.append(*(np.flatnonzero(loops.foreground),) * 2)
+    half = len(events) // 2
+    times = np.append(table.start[events[:half]], table.end[events[half:]])
+    index = Finishes(np.arange(len(events)), loops.lane[events], times)
+    latest = index.last_by(lane[beside], end[beside] - (end - last)[beside].clip(0) // 4 - 1)
+    busy_until = np.where(latest == NONE, arrival[beside], np.append(times, 0)[latest])
+    arrival[beside] = np.maximum(arrival[beside], busy_until)
+
+    released = np.where(blocked, np.maximum(np.minimum(last, end), arrival), arrival)
+    transferred = np.where(collective[row] & ~device[row], np.maximum(end, released), released)
+    order = np.lexsort((point, last))
+    columns = row, lane, point, arrival, released, transferred
+    return Waits(*(each[order] for each in columns), blocked[order])  # type: ignore[call-arg,arg-type]
+
+
+def _early_buckets(table: Table, loops: Loops, row: Ints, beside: Flags) -> Flags:
+    """A backward pass runs on while gradients are reduced, and waits only for the last bucket."""
+    places = np.flatnonzero(beside)
+    places = places[np.lexsort((table.start[row[places]], loops.lane[row[places]]))]
+    this, following = row[places[:-1]], row[places[1:]]
+    bucket = ints(map(whole, table.values(row[places], "bucket")))
+    top = np.flatnonzero(loops.foreground & ~np.append(loops.foreground, False)[table.parent])
+    phases = Finishes(top, loops.lane[top], table.end[top])
+    phase = phases.first_from(loops.lane[this], table.start[this])
+    same_phase = (phase != NONE) & (table.start[phase] <= table.start[this])
+    same_phase &= table.start[following] < table.end[phase]
+    same_phase &= table.name[this] == table.name[following]
+    early = np.where(bucket[:-1] == NONE, same_phase, bucket[1:] > bucket[:-1])
+    early &= (loops.lane[this] == loops.lane[following]) & (
+        table.trace[this] == table.trace[following]
+    )
+    flags = np.zeros(len(row), bool)
+    flags[places[:-1][early]] = True
+    return flags
