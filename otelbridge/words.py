@@ -23,7 +23,9 @@ def duration(ns: float) -> str:
 
 def percent(part: float, whole: float, decimals: int = 0) -> str:
     share = part / whole if whole else 0
-    return "<1%" if not decimals and 0 < share < 0.005 else f"{share:.{decimals}%}"
+    if not decimals and (0 < share < 0.005 or 0.995 <= share < 1):
+        return "<1%" if share < 0.5 else ">99%"
+    return f"{share:.{decimals}%}"
 
 
 def counted(number: int, noun: str) -> str:

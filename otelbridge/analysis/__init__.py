@@ -49,6 +49,7 @@ class Analysis(NamedTuple):
     paths: critical_path.Paths
     lateness: stragglers.Lateness
     costs: StepCosts | None  # None without steps
+    warnings: list[str]  # about spans that were set aside
 
 
 def analyse(
@@ -93,7 +94,6 @@ def analyse(
         by=by,
         run=run_id,
         clock_offsets=offsets,
-        warnings=warnings,
     )
     if len(roots := requests.roots(table, paths)):
         served = Requests(table, roots, causes, paths, self_ns, by)
@@ -113,7 +113,7 @@ def analyse(
     open_rows = table.having(model.UNFINISHED).tolist()
     live = read_at_ns is not None and any(table.spans[r].end_ns >= read_at_ns for r in open_rows)
     report.notes = [*notes.find(report, table, live), *said]
-    return Analysis(report, table, paths, lateness, costs)
+    return Analysis(report, table, paths, lateness, costs, warnings)
 
 
 def of_run(spans: Iterable[Span], run: str | None) -> tuple[Table, str | None, list[str]]:

@@ -172,4 +172,3 @@ class Report(Struct, kw_only=True):
     run: str | None = None
     clock_offsets: list[ClockOffset] = []
     notes: list[str] = []  # what a reader should know, and is no finding
-    warnings: list[str] = []  # what was wrong with the input

@@ -51,7 +51,8 @@ class Pipeline:
             return held[:0]
         holders = self.holder[held]
         name = np.bincount(table.name[holders], ns[held]).argmax()
-        return np.unique(holders[table.name[holders] == name])
+        chosen: Ints = holders[table.name[holders] == name]
+        return np.unique(chosen)
 
     def replay(self, rows: Ints, ns: Floats) -> Floats:
         """How much earlier each row would end, with these stages shorter and the same arrivals."""

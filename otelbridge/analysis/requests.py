@@ -83,7 +83,7 @@ class Requests:
         extra = (per_stage(slow) - per_stage(usual)).clip(0)
         if extra.max() > thresholds.EXPLAINS * extra.sum():
             return table.names[int(extra.argmax())]
-        return table.names[table.name[slow[0]]]
+        return table.names[int(table.name[slow[0]])]
 
     def cause(self, slow: Ints, usual: Ints) -> str:
         """As `inner_cause`, for parts of one name."""

@@ -114,7 +114,7 @@ def _tally(
 
 
 def _until_arrival(table: Table, rows: Ints, arrival: Ints, self_ns: Ints) -> Ints:
-    """Self times, but only until the rank arrives: a cause lies before the wait that it explains."""
+    """Self times until the rank arrives, as a cause lies before the wait that it explains."""
     place, rank = grouped(table.trace, table.rank), grouped(table.rank)
     arrived = greatest(place[rows], arrival, table.size)[place].clip(table.start, table.end)
     own = np.where(arrived > table.start, np.minimum(self_ns, arrived - table.start), self_ns)

@@ -114,7 +114,7 @@ class Timeline:
         skipped = (number - np.roll(number, 1) - 1).astype(np.float64)
         missing = (skipped > 0) & (start - previous_end >= skipped * np.median(end - start) / 2)
         last = np.roll(first, -1)
-        parts = [
+        parts: list[tuple[Ints, Ints, Ints | int, Ints | int]] = [
             (lane, np.where(restarted | missing, start, previous_end), end, self.step_index),
             (lane[restarted], previous_end[restarted], start[restarted], START_UP),
             (lane[last], end[last], self.end_ns, AFTER_LAST_STEP),

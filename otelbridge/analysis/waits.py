@@ -65,8 +65,8 @@ def find(table: Table, loops: Loops, points: SyncPoints, lane_by_rank: Ints) -> 
     released = np.where(blocked, np.maximum(np.minimum(last, end), arrival), arrival)
     transferred = np.where(collective[row] & ~device[row], np.maximum(end, released), released)
     order = np.lexsort((point, last))
-    columns = row, lane, point, arrival, released, transferred
-    return Waits(*(each[order] for each in columns), blocked[order])  # type: ignore[call-arg,arg-type]
+    found = Waits(row, lane, point, arrival, released, transferred, blocked)
+    return Waits._make(each[order] for each in found)
 
 
 def _early_buckets(table: Table, loops: Loops, row: Ints, beside: Flags) -> Flags:

@@ -71,7 +71,7 @@ def report(
         )
     except UnknownRun as error:
         fail(error, status=2)
-    for warning in analysis.report.warnings:
+    for warning in analysis.warnings:
         if strict:
             fail(f"impossible times: {warning}")
         warn(warning)

@@ -28,7 +28,7 @@ def test_a_schedule_is_held_up_by_its_transfer(result):
 
 
 def test_the_delayed_rank_of_two_profiles_is_named_and_both_paths_run_through_it():
-    report, table, paths, lateness = analysis_of(*(f"recorded/torch_rank{n}.json" for n in (0, 1)))
+    report, table, paths, lateness, *_ = analysis_of(*(f"recorded/torch_rank{n}.json" for n in (0, 1)))
     [row] = report.stragglers
     assert (row.kind, row.id, row.count, row.out_of) == ("rank", 1, 3, 3)
     assert row.wait_ns == pytest.approx(3 * 30 * MS, rel=0.05)
@@ -68,7 +68,7 @@ def test_a_profile_that_was_split_gives_the_same_report(name):
     ],
 )
 def test_the_path_adds_up_and_parents_are_found_in_foreign_files(name):
-    report, table, paths, _ = analysis_of(name)
+    report, table, paths, *_ = analysis_of(name)
     traces = {table.trace_ids[trace]: [] for trace in paths.traces}
     for span in table.spans:
         traces.get(span.trace_id, []).extend((span.start_ns, span.end_ns))

@@ -18,7 +18,7 @@ from otelbridge.analysis.figures import Report
 from otelbridge import words
 from otelbridge.cli.inputs import title
 from otelbridge.cli.render import page, terminal
-from otelbridge.cli.render.findings import findings
+from otelbridge.cli.render.findings import opening
 from otelbridge.cli.report import print_report
 from tests.analysis.build import EPOCH, MS, ddp_step, environment, kernel, request, run, span
 from tests.analysis.tangled import tangled

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from otelbridge import model, words
-from otelbridge.analysis import phases, roles
+from otelbridge.analysis import phases, roles, thresholds
 from otelbridge.analysis.critical_path import NOTHING_RAN
 from otelbridge.analysis.figures import Report
 from otelbridge.analysis.table import Table
@@ -17,6 +17,8 @@ def find(report: Report, table: Table, live: bool) -> Iterator[str]:
     if not any(each.kind in ("hang", "failure") for each in report.findings):
         yield from _open_spans(report, live)
     yield from _open_cards(report)
+    if report.changes is not None and not any(r.kind == "regression" for r in report.findings):
+        yield _no_change(report)
     if not report.findings and report.span_count:
         yield from _largest_part(report)
     if report.overlap:
@@ -28,8 +30,8 @@ def find(report: Report, table: Table, live: bool) -> Iterator[str]:
         worst_clock, count = report.clock_offsets[0], len(report.clock_offsets)
         way = "ahead of" if worst_clock.offset_ns > 0 else "behind"
         yield (
-            f"The clock{'s' * (count > 1)} of {counted(count, 'host')} {'were' if count > 1 else 'was'}"
-            f" corrected: {shown(worst_clock.host, 48)} was {duration(abs(worst_clock.offset_ns))}"
+            f"Times were corrected for the clock of {counted(count, 'host')}:"
+            f" {shown(worst_clock.host, 48)} was {duration(abs(worst_clock.offset_ns))}"
             f" {way} {shown(worst_clock.reference, 48)}."
         )
     timed = len(table.having(model.DEVICE)) or roles.on_device(table).any()
@@ -38,6 +40,13 @@ def find(report: Report, table: Table, live: bool) -> Iterator[str]:
             "These figures are host time. The job used a GPU, whose work shows in whichever phase"
             " waited for it."
         )
+
+
+def _no_change(report: Report) -> str:
+    limit = f"{thresholds.NOTICEABLE:.0%}"
+    if report.changes and report.typical:
+        return f"A typical {report.typical.of} is within {limit} of the baseline's."
+    return f"Nothing is more than {limit} slower or faster than in the baseline."
 
 
 def _open_spans(report: Report, live: bool) -> Iterator[str]:
@@ -67,7 +76,8 @@ def _largest_part(report: Report) -> Iterator[str]:
     if report.wall.useful_ns is not None and report.wall.parts:
         top = report.wall.parts[0]
         name = "untraced" if top.name == phases.UNTRACED else quoted(top.name)
-        yield f"The largest part of the run is {name}, at {percent(top.total_ns, report.wall.total_ns)}."
+        share = percent(top.total_ns, report.wall.total_ns)
+        yield f"The largest part of the run is {name}, at {share}."
     elif report.critical_path:
         part = report.critical_path[0]
         total = sum(each.total_ns for each in report.critical_path)

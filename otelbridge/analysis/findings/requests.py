@@ -42,8 +42,10 @@ class RequestFindings:
         span = table.spans[row]
         text = (
             f"{count:,} of {counted(len(requests.rows), requests.noun)} had an error, most often in"
-            f" {quoted(span.name)}. The first there: {shown(errors.message(span), 120)}"
+            f" {quoted(span.name)}."
         )
+        if message := errors.message(span):
+            text += f" The first there: {shown(message, 120)}"
         found = Finding("failure", text, span.name, trace_id=table.trace_id(row))
         found.stack, found.advice = errors.traceback(span), "Open the trace of the first."
         yield Ranked(found, STOPPED)
@@ -60,7 +62,9 @@ class RequestFindings:
         )
         times = np.bincount(party[late], minlength=len(sub_ids))
         worst = int(times.argmax())
-        if not persistent(times, count)[worst] and times[worst] < count:
+        # In a short trial there is no telling chance from habit, so the gap must be plain.
+        plain = times[worst] == count and behind[late].min() >= thresholds.TAIL_NS
+        if not (persistent(times, count)[worst] or plain):
             return
 
         entry = np.full(table.size + 1, NONE)
@@ -83,9 +87,10 @@ class RequestFindings:
         if cost < thresholds.WORTH_SAYING * self._requests.total_ns:
             return
         cause = self._requests.inner_cause(stages[slow], stages[same & ~slow])
+        by_ns = np.median(behind[late & (party == worst)])
         text = (
             f"The straggler is branch {shown(sub_ids[worst], 24)}: last in {times[worst]:,} of"
-            f" {counted(count, 'merge')}, by {duration(np.median(behind[late & (party == worst)]))},"
+            f" {counted(count, 'merge')}, by {duration(by_ns)},"
             f" in {part_of(cause, table.names[int(name.argmax())])}. {self._price(cost)}"
         )
         trace_id = table.trace_id(int(stages[slow][extra[slow].argmax()]))

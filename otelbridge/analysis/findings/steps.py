@@ -78,14 +78,14 @@ class SteadySteps:
         extra = own - _peers(own)[:, None]
         groups: dict[bytes, list[int]] = defaultdict(list)
         for lane in np.flatnonzero(persistent(late.sum(0), count)).tolist():
-            cause = costs.cause(np.median(extra[late[:, lane], lane], 0))
+            cause = costs.cause(_usual(extra[late[:, lane], lane]))
             groups[cause.columns.tobytes()].append(lane)
 
         found = []
         for members in groups.values():
             lanes = np.isin(np.arange(costs.lanes), members)
             when = late & lanes
-            usual = np.median(extra[when], 0)
+            usual = _usual(extra[when])
             cause, phases = costs.cause(usual), costs.phases()
             # A slow device is slow in every phase.
             bar = usual[cause.columns].sum() / 4
@@ -142,11 +142,8 @@ class SteadySteps:
     ) -> Ranked:
         steps = np.flatnonzero(when.any(1))
         count, many = len(self.steps), lanes.sum() > 1
-        first = (
-            _reaches(when.any(1).astype(np.float64), 0.5)
-            if 2 * len(steps) > count - steps[0]
-            else 0
-        )
+        mostly = 2 * len(steps) > count - steps[0]
+        first = _reaches(when.sum(1) / 1, 0.5) if mostly else 0
         since = f", from step {self._number(first)}" if first > count // 5 else ""
         text = (
             f"The straggler{'s are' if many else ' is'} {self._who(lanes)}: late in"
@@ -263,6 +260,13 @@ def slowest(costs: StepCosts, count: int) -> list[Slow]:
 def _peers(values: Floats) -> Floats:
     peers: Floats = lower_median(values, 1)
     return peers
+
+
+def _usual(extra: Floats) -> Floats:
+    """The median of each column; or the mean, if a different span is the slow one each time."""
+    median: Floats = np.median(extra, 0)
+    mean: Floats = extra.mean(0)
+    return median if 2 * median.sum() >= np.median(extra.sum(1)) else mean
 
 
 def _smoothed(series: Floats) -> Floats:

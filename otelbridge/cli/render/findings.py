@@ -10,14 +10,19 @@ from otelbridge.words import counted, printable, shown
 
 _FINDINGS_SHOWN = 4
 _STACK_LINES = 8
+_ENOUGH = 3  # With fewer steps or requests, nothing could have stood out.
 
 
 class Line(NamedTuple):
     role: Literal["finding", "detail", "stack", "note"]
     text: str
 
+    @property
+    def indent(self) -> int:
+        return {"detail": 2, "stack": 4}.get(self.role, 0)
+
     def __str__(self) -> str:
-        return {"detail": "  ", "stack": "    "}.get(self.role, "") + self.text
+        return " " * self.indent + self.text
 
 
 def opening(report: Report, limit: int = _FINDINGS_SHOWN) -> list[Line]:
@@ -27,9 +32,10 @@ def opening(report: Report, limit: int = _FINDINGS_SHOWN) -> list[Line]:
     if more := len(report.findings[limit:]):
         lines.append(Line("note", f"--json has {counted(more, 'more finding')}."))
     notes = [Line("note", note) for note in report.notes]
-    if not lines and not report.unfinished and not report.errors:
+    compared = report.typical is not None and report.typical.count >= _ENOUGH
+    if not lines and compared and not report.unfinished and not report.errors:
         lines = [Line("finding", "Nothing stands out.")]
-    return lines + notes
+    return lines + notes or [Line("note", "No span has any length.")]
 
 
 def _lines(finding: Finding) -> Iterator[Line]:

@@ -142,7 +142,11 @@ def _change_row(row: Change) -> Row:
 
 
 def _error_row(row: Error) -> Row:
-    return f"{shown(row.name, 40)}: {shown(row.message)}", f"{row.count:,}", row.trace_id
+    return (
+        shown(row.name, 40) + (row.message and f": {shown(row.message)}"),
+        f"{row.count:,}",
+        row.trace_id,
+    )
 
 
 def _slow_row(row: Slow) -> Row:

@@ -6,6 +6,7 @@ import sys
 
 from rich.cells import cell_len
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -22,12 +23,12 @@ _SCREEN_ROWS = 21  # table rows in all, unless that leaves a table fewer than th
 
 def show(report: Report, top: int | None = None) -> None:
     console = Console(highlight=False)
-    console.width = min(console.width, _MAX_WIDTH)
     tables = list(sections(report, top or _rows_that_fit(report), bool(top)).values())
     with console.capture() as capture:
         for line in opening(report):
-            text = Text(str(line), "bold" if line.role == "finding" else "")
-            console.print(text)
+            text = Text(line.text, "bold" if line.role == "finding" else "")
+            console.print(Padding.indent(text, line.indent))
+        console.width = min(console.width, _MAX_WIDTH)
         for section in tables:
             console.print()
             console.print(_table(section, console.width))
