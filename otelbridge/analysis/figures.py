@@ -90,6 +90,7 @@ class Finding(Struct):
     stack: str | None = None
     advice: str | None = None
     ranks: list[int] = []  # all those at fault, where they are not all that there are
+    steps: list[int] = []  # all those of a spike
     waiting: list[int] = []  # the ranks that only wait, in a hang or a failure
     sequence: int | None = None  # of the collective that they wait in
 

@@ -93,6 +93,13 @@ class StepCosts:
             names[name], names[phase], Kind(self.kind[top]), not self.in_step[top], columns
         )
 
+    def by_phase(self) -> dict[str, Floats]:
+        """Each step's time in each phase, on the rank that worked longest in that step."""
+        steps = np.arange(self.count)
+        ns = self.ns[steps, self.ns[:-1, :, self.working].sum(2).argmax(1)]
+        names = self.timeline.names
+        return {names[each]: ns[:, self._phase == each].sum(1) for each in np.unique(self._phase)}
+
     def phases(self) -> list[Flags]:
         """The columns of each phase. Time within steps and between them is kept apart."""
         group = grouped(self._phase, self.in_step.astype(np.int64))

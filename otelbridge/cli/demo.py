@@ -28,18 +28,16 @@ def demo(endpoint: Endpoint = None, protocol: Protocol = None, trace_dir: TraceD
             chrome="always",
         )
     with bridge:
-        summary = demo_pipeline.run()
+        demo_pipeline.run()
     files = bridge._chrome_files()
     if not files:
         fail("no Chrome trace was written; is OTEL_SDK_DISABLED set, or is this inside a run?")
     spans = list(read(*files))
 
-    print(f"{demo_pipeline.REQUESTS} requests went through six processes.\n")
-    summary.print_summary(0)
-    print()
     print_report(spans)
     shown = os.path.relpath(files[0]) if files[0].is_relative_to(Path.cwd()) else str(files[0])
-    print(f"\nChrome trace: {shown}\nOpen it with: otelbridge view {shlex.quote(shown)}")
+    print(f"\n{demo_pipeline.REQUESTS} requests went through six processes.")
+    print(f"Chrome trace: {shown}\nOpen it with: otelbridge view {shlex.quote(shown)}")
     stats = bridge.stats()
     if missing := stats.recorded - stats.delivered:
         fail(f"{missing} of {stats.recorded} spans were not delivered; try `otelbridge doctor`")

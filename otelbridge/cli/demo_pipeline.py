@@ -17,7 +17,6 @@ import numpy.fft  # numpy would load these two in the middle of the first reques
 import numpy.random
 
 from otelbridge.record.batch import TimeCardList
-from otelbridge.record.summary import TimeCardSummary
 from otelbridge.record.timecard import TimeCard
 from otelbridge.record.timeline import Timeline
 from otelbridge.record.timers import TimerCollection
@@ -92,7 +91,7 @@ def _serve(stage: Callable[[Queue, Queue], None], ready: Any, inbox: Queue, outb
     stage(inbox, outbox)
 
 
-def run() -> TimeCardSummary:
+def run() -> None:
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
     context = multiprocessing.get_context("spawn")
@@ -111,7 +110,6 @@ def run() -> TimeCardSummary:
         worker.start()
     ready.wait(_TIMEOUT_S)
 
-    summary = TimeCardSummary()
     for first in range(0, REQUESTS, _BATCH):
         for number in range(first, first + _BATCH):
             card = TimeCard(number)
@@ -120,8 +118,7 @@ def run() -> TimeCardSummary:
         for _ in range(_BATCH):
             card, _label = queues[-1].get(timeout=_TIMEOUT_S)
             card.record("reply")
-            summary.register(card)
+            card.finish()
     queues[0].put(None)
     for worker in workers:
         worker.join()
-    return summary

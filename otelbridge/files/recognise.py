@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from otelbridge.formats import unsupported
 from otelbridge.formats.reading import Reading
 from otelbridge.journal.contents import SEGMENT_MAGIC, read_segment
 from otelbridge.model import Sample, Span
@@ -40,6 +41,8 @@ def decode(
         return _decode_journal(data, reading)
     if data.startswith(b"PK\x03\x04"):
         raise reading.error("it is a zip archive; unpack it first")
+    if advice := unsupported.advice(data):
+        raise reading.error(advice)
     if _is_protobuf(data):
         return _decode_protobuf(data, reading)
     if (encoding := json.detect_encoding(data)) != "utf-8":

@@ -26,8 +26,7 @@ def test_the_demo_names_its_slow_branch_and_sends_the_same_run(receiver):
     done = jobs.cli("demo", *flags(receiver), "--trace-dir", "out")
     (path,) = Path("out").iterdir()
     assert str(path) in done.stdout
-    assert "Average time between load_start and load_finish" in done.stdout
-    assert "The straggler is branch 2" in done.stdout
+    assert "The straggler is branch 2" in done.stdout.split("\n\n")[0]
     assert receiver.ids() == ids_of(otelbridge.read(path))
     assert len({span.resource["process.pid"] for span in receiver.spans}) >= 5
     assert done.stderr == ""

@@ -188,6 +188,8 @@ class SteadySteps:
         elif cause.kind in (*PAUSES, Kind.UNTRACED):
             tip = wording.advice(cause, tip)
         ranked = self._finding("spike", text, cause, lanes, worst, cost, tip)
+        numbers = map(self._number, steps.tolist())
+        ranked.finding.steps = [each for each in numbers if each is not None]
         ranked.finding.stack = stacks.during(costs, int(self.steps[worst]), lane)
         return ranked
 

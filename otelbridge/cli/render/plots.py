@@ -13,9 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
+from otelbridge import cards, model
 from otelbridge.analysis import Analysis, roles
 from otelbridge.analysis.arrays import NONE
-from otelbridge.cli.render import lanes
+from otelbridge.cli.render import lanes, step_plot
 from otelbridge.words import duration, shown, unit_for
 
 WORK, ON_PATH, WAITING, OTHER, INK = "#1d6fb8", "#7db8e8", "#f0a63a", "#dde2e8", "#1f2933"
@@ -39,7 +40,12 @@ _STYLE: dict[Any, Any] = {
 
 def draw(analysis: Analysis) -> dict[str, tuple[str, bytes]]:
     """A caption and an SVG for each section of the page that has a picture."""
-    plots = {"critical_path": _timeline, "spans": _distributions, "stragglers": _rank_by_step}
+    plots = {
+        "wall": step_plot.draw,
+        "critical_path": _timeline,
+        "spans": _distributions,
+        "stragglers": _rank_by_step,
+    }
     pictures = {}
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -66,10 +72,10 @@ def _timeline(figure: Figure, analysis: Analysis) -> str | None:
     table, paths = analysis.table, analysis.paths
     if not len(paths.trace):
         return None
-    trace = paths.traces[np.argmax((table.trace_end - table.trace_start)[paths.traces])]
-    origin = int(table.trace_start[trace])
-    length = int(table.trace_end[trace]) - origin
+    trace = np.bincount(paths.trace, paths.end - paths.start).argmax()
     on_path = paths.trace == trace
+    origin = int(paths.start[on_path].min())
+    length = int(table.trace_end[trace]) - origin
     layout = lanes.arrange(table, int(trace), paths.owner[on_path])
     axes = _axes(figure, 1.2 + 0.24 * layout.height)
     size, ticks = _time_ticks(length)
@@ -109,7 +115,16 @@ def _timeline(figure: Figure, analysis: Analysis) -> str | None:
     patches = [Patch(color=colour, label=meaning) for meaning, colour in key.items()]
     figure.legend(handles=patches, loc="outside upper right", ncols=3, frameon=False)
     cut = f"; {layout.omitted:,} short or crowded spans are left out" if layout.omitted else ""
-    return f"The slowest trace, {table.trace_ids[trace]:032x}: {duration(length)}{cut}"
+    return f"{_trace_name(analysis, int(trace))}, {table.trace_ids[trace]:032x}: {duration(length)}{cut}"
+
+
+def _trace_name(analysis: Analysis, trace: int) -> str:
+    table = analysis.table
+    for key, noun in (model.STEP, "step"), (cards.CARD_ID, "card"):
+        rows = table.having(key)
+        for value in table.values(rows[table.trace[rows] == trace][:1], key):
+            return f"The slowest trace, {noun} {shown(value, 24)}"
+    return "The slowest trace"
 
 
 def _distributions(figure: Figure, analysis: Analysis) -> str | None:
