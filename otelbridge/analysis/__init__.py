@@ -69,13 +69,12 @@ def analyse(
     points = sync_points.of_ranks(table, steps, sync_points.of_collectives(table, steps))
     found: list[Ranked] = []
 
-    costs = between = None
+    costs = between = loops = None
     if len(steps.rows):
         kinds = phases.kinds(table)
         loops = foreground.find(table, steps, kinds)
         between = foreground.between_steps(table, loops)
         costs = StepCosts(table, Timeline(table, steps, loops, kinds, points))
-        found += stops.find(costs, loops, failed, read_at_ns)
         found += findings.of_steps(costs)
     causes = Causes(table, points, between)
     paths = critical_path.find(table, causes, between)
@@ -101,6 +100,8 @@ def analyse(
         report.slowest = served.slowest(_SLOWEST)
         report.groups = served.groups(failed) if by else []
         report.typical = Typical("request", len(roots), int(np.median(served.duration)))
+    if loops or not len(roots):
+        found += stops.find(table, loops, costs, failed, read_at_ns)
     if costs and len(costs.steady):
         report.slowest = step_findings.slowest(costs, _SLOWEST)
         report.typical = Typical("step", len(costs.steady), round(costs.typical_ns))

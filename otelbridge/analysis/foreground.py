@@ -58,6 +58,8 @@ def find(table: Table, steps: Steps, kind: Ints) -> Loops:
     outlasts = (table.end > table.end[owner]) & ~table.has(model.UNFINISHED)
     inside = host & descends & ~(outlasts & ~own_thread)
 
+    inside[_asynchronous(table, inside, kind == Kind.COMMUNICATION)] = False
+
     others = np.flatnonzero(host & ~descends)
     following = Finishes(rows, step_lane, table.end[rows]).first_from(
         lane[others], table.start[others] + 1
@@ -72,6 +74,41 @@ def find(table: Table, steps: Steps, kind: Ints) -> Loops:
     between = stops_all_threads | ~(overlaps | beside[series])
     around = table.flags(others[encloses & ~stops_all_threads])
     return Loops(ranks, rows, lane, inside | table.flags(others[between]), around)
+
+
+def with_all_ranks(table: Table, loops: Loops | None) -> Loops:
+    """Adds a lane for each rank that has none, as it stopped before or soon after its first step."""
+    nothing, none = np.zeros(table.size, bool), np.zeros(0, np.int64)
+    loops = loops or Loops(none, none, np.full(table.size, NONE), nothing, nothing)
+    own = ~roles.imported(table) & ~roles.bookkeeping(table) & ~table.has(cards.CARD_ID)
+    rows = np.flatnonzero(own & ~np.isin(table.rank, loops.ranks) & (loops.lane == NONE))
+    if len(loops.ranks) or (table.rank[rows] != NONE).any():
+        rows = rows[table.rank[rows] != NONE]
+    ranks, rank = np.unique(table.rank[rows], return_inverse=True)
+    # A rank's workers have its number too, and start later than it does.
+    is_step = table.has(model.STEP)
+    first = rows[best(rank, len(ranks), is_step[rows].astype(np.int64), -table.start[rows])]
+    of_process = np.full(len(table.resources), NONE)
+    of_process[table.process[first]] = len(loops.ranks) + np.arange(len(ranks))
+    added = (of_process[table.process] != NONE) & (loops.lane == NONE)
+    steps = np.flatnonzero(added & is_step & table.has(model.RANK))
+    return Loops(
+        np.append(loops.ranks, ranks),
+        np.append(loops.steps, steps),
+        np.where(added, of_process[table.process], loops.lane),
+        loops.foreground | (added & own & ~is_step),
+        loops.around,
+    )
+
+
+def _asynchronous(table: Table, inside: Flags, collective: Flags) -> Ints:
+    """Collectives that begin while a sibling runs, as those of gradient buckets do."""
+    calls, work = (np.flatnonzero(inside & each) for each in (collective, ~collective))
+    siblings = Finishes(work, table.parent[work], table.end[work])
+    running = siblings.first_from(table.parent[calls], table.start[calls] + 1)
+    beside = (running != NONE) & (table.start[running] < table.start[calls])
+    beside |= np.array([each is not None for each in table.values(calls, "bucket")], bool)
+    return calls[beside]
 
 
 def _training_steps(table: Table, steps: Steps, kind: Ints) -> Ints:

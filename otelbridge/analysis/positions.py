@@ -9,7 +9,7 @@ import numpy as np
 
 from otelbridge import model
 from otelbridge.analysis import errors, roles, sync_points
-from otelbridge.analysis.arrays import NONE, Flags, Ints, best, greatest, ints
+from otelbridge.analysis.arrays import NONE, Flags, Ints, best, greatest, ints, nearest_ancestor
 from otelbridge.analysis.foreground import Loops
 from otelbridge.analysis.table import Table, whole
 
@@ -25,7 +25,7 @@ class Position(NamedTuple):
     rank: int
     step: int | None  # the one that it was in, or else its last
     in_step: bool
-    step_row: int
+    step_row: int  # with no step, its latest span
     row: int  # its innermost open span, or NONE
     collective: int  # the first one that it had not left, or NONE
     progress: tuple[int, int]  # the steps that it had begun, and the spans since the last began
@@ -52,7 +52,7 @@ def find(table: Table, loops: Loops, failed: Ints) -> list[Position]:
     own &= ~roles.imported(table)
     unfinished = table.has(model.UNFINISHED)
     steps = loops.steps
-    last_step = steps[best(lane[steps], size, table.start[steps])]
+    last_step = np.append(steps, NONE)[best(lane[steps], size, table.start[steps])]
     fatal = _fatal(table, loops, failed[own[failed]], last_step)
     stacks = table.having(model.STACK)
     stacks = stacks[lane[stacks] != NONE]
@@ -71,31 +71,31 @@ def find(table: Table, loops: Loops, failed: Ints) -> list[Position]:
 
     rows = np.flatnonzero(begun)
     since = greatest(lane[rows], np.where(still_open, table.start, table.end)[rows], size)
+    since = since.clip(table.start.min())
     step = latest(steps[begun[steps]])
-    step = np.where(step == NONE, last_step, step)
-    recent: Flags = table.start >= table.start[step][lane]
+    recent: Flags = (step[lane] == NONE) | (table.start >= table.start[step][lane])
     inner = latest(np.flatnonzero(still_open & recent & (loops.foreground | collective)))
     beside = ~loops.foreground[inner]  # such as the all-reduce of an early bucket
     waits_in = earliest(np.flatnonzero(still_open & recent & collective), table.start)
     inner = np.where(beside, latest(np.flatnonzero(still_open & recent & loops.foreground)), inner)
     rows = np.append(np.flatnonzero(own), stacks)
     columns = (
-        step,
-        still_open[step],
+        np.where(step == NONE, latest(np.flatnonzero(lane != NONE)), step),
+        still_open[step] & (step != NONE),
         inner,
         waits_in,
         np.bincount(lane[steps[begun[steps]]], minlength=size),
         np.bincount(lane[begun & recent], minlength=size),
         since,
-        greatest(lane[rows], table.end[rows], size),
+        greatest(lane[rows], table.end[rows], size).clip(since),
         earliest(errors.innermost(table, fatal), table.end),
         latest(stacks[table.end[stacks] >= since[lane[stacks]]]),
         np.bincount(lane[own & unfinished & recent], minlength=size) > 0,
     )
-    numbers = ints(map(whole, table.values(step, model.STEP))).tolist()
+    numbers = np.where(step == NONE, NONE, ints(map(whole, table.values(step, model.STEP))))
     found = []
     for rank, number, *values in zip(
-        loops.ranks.tolist(), numbers, *(each.tolist() for each in columns), strict=True
+        loops.ranks.tolist(), numbers.tolist(), *(each.tolist() for each in columns), strict=True
     ):
         step_row, in_step, row, call, began, spans, *rest = values
         number = None if number == NONE else number
@@ -103,12 +103,10 @@ def find(table: Table, loops: Loops, failed: Ints) -> list[Position]:
     return found
 
 
-def in_backward(table: Table, position: Position) -> bool:
+def in_backward(table: Table, ranks: list[Position]) -> set[int]:
     """With no collective recorded, this is where a data-parallel rank waits."""
-    backward, row = sync_points.backward(table), position.row
-    while row != NONE and not backward[row]:
-        row = int(table.parent[row])
-    return row != NONE
+    inside = np.append(nearest_ancestor(table.parent, sync_points.backward(table)), NONE) != NONE
+    return {each.rank for each in ranks if inside[each.row]}
 
 
 def _fatal(table: Table, loops: Loops, failed: Ints, last_step: Ints) -> Ints:
@@ -116,4 +114,8 @@ def _fatal(table: Table, loops: Loops, failed: Ints, last_step: Ints) -> Ints:
     step = last_step[loops.lane[failed]]
     step_failed = (table.flags(failed) | table.has(model.UNFINISHED))[step]
     after = table.end[failed] >= np.where(step_failed, table.start[step], table.end[step])
-    return failed[after]
+    rows = np.flatnonzero(loops.foreground)
+    last_begun = greatest(loops.lane[rows], table.start[rows], len(last_step))[loops.lane[failed]]
+    # Outside a step that failed, the sign of a caught exception is that another span followed.
+    went_on = ~(step_failed & (step != NONE)) & (last_begun > table.end[failed])
+    return failed[(after | (step == NONE)) & ~went_on]

@@ -75,7 +75,12 @@ class Requests:
         """The span inside the `slow` stages that explains them, or else the stages' own name."""
         table = self.table
 
+        # A batch's work is recorded under only one of its members.
+        holds_work = table.flags(table.parent[table.parent != NONE])
+        rode_along = table.flags(table.batch.source) & ~holds_work
+
         def per_stage(stages: Ints) -> Floats:
+            stages = stages if rode_along[stages].all() else stages[~rode_along[stages]]
             rows = np.flatnonzero(np.append(table.flags(stages), False)[self.stage])
             spent = np.bincount(table.name[rows], self._self_ns[rows], len(table.names))
             return spent.astype(np.float64) / max(len(stages), 1)

@@ -51,16 +51,17 @@ STAGE_SHARE = 0.5
 GPU_BUSY = 0.75
 
 # A stage is in the tail when it exceeds its usual time by this share of the work of a typical
-# request, and by this time. Fewer requests than this have no tail.
+# request, and by this time. Fewer requests than this have no tail, and no typical one.
 TAIL = 1.0
 TAIL_NS = 20 * _MS
 TAIL_REQUESTS = 5
 # Errors are a finding when this share of requests have one. Fewer are only in their table.
 FAILED_SHARE = 0.01
 
-# A job hangs after this many typical steps, and this time, with no progress. A job that has not
-# completed a step gets longer.
+# A job hangs when it makes no progress for this many typical steps, this many of its longest,
+# and this time. A job that has not completed a step gets longer.
 HANG_STEPS = 10
+HANG_LONGEST_STEPS = 1.5
 HANG_NS = 2 * _S
 FIRST_STEP_HANG_NS = 30 * _S
 

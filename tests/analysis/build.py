@@ -4,10 +4,11 @@ import itertools
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 
 from otelbridge import cards, model
 from otelbridge.analysis import analyse
-from otelbridge.model import Link, Span
+from otelbridge.model import Link, Span, Status
 from tests.support import needs
 
 MS = 1_000_000
@@ -94,6 +95,75 @@ def ddp_step(n, load_ms, *, buckets=1, at=0):
             times = load + 10 - early, done - early
             spans.append(timed("all_reduce", *times, rank, attributes=marks))
     return spans
+
+
+class Loop:
+    """One process of a training job, written as it runs. Times are milliseconds."""
+
+    def __init__(self, rank=0, *, pid=None, run="job", track="train", series=0):
+        self.resource = {model.RANK: rank, model.PID: pid or 100 + rank, model.RUN_ID: run}
+        self.spans, self.now = [], EPOCH
+        self._open, self._track, self._series, self._laps = [], track, series, {}
+
+    def idle(self, ms):
+        self.now += round(ms * MS)
+        return self
+
+    def enter(self, name, step=None, **attributes):
+        around = self._open[-1] if self._open else None
+        attributes = {model.TRACK: self._track, **attributes}
+        place = {"parent": around, "trace": new_id()}
+        if step is not None:
+            attributes |= {model.STEP: step, model.RANK: self.resource[model.RANK]}
+            lap = self._laps[step] = self._laps.get(step, 0) + 1
+            trace = (self._series << 80) + (lap << 64) + step
+            place = {"trace": trace, "after": [link(around, model.ENCLOSING)] if around else []}
+        opened = span(name, self.now, 0, resource=self.resource, attributes=attributes, **place)
+        self._open.append(opened)
+        self.spans.append(opened)
+        return self
+
+    def leave(self, error=None):
+        ended = self._open.pop()
+        ended.end_ns = self.now
+        if error:
+            ended.status = Status("error", error)
+        return self
+
+    def stop(self, error=None):
+        """An exception passes through all open spans. With none, they stay unfinished."""
+        while self._open:
+            if not error:
+                self._open[-1].attributes[model.UNFINISHED] = True
+            self.leave(error)
+        return self
+
+    @contextmanager
+    def within(self, name, step=None):
+        depth = len(self._open)
+        if name:
+            self.enter(name, step)
+        yield
+        while len(self._open) > depth:
+            self.leave()
+
+    def run(self, name, ms, **attributes):
+        return self.enter(name, **attributes).idle(ms).leave()
+
+    def step(self, number, **phases):
+        with self.within("rank", number):
+            for name, ms in phases.items():
+                if ms:
+                    self.run(name, ms)
+        return self
+
+
+def findings_of(spans):
+    return analyse(spans).report.findings
+
+
+def summary(finding):
+    return finding.kind, finding.cause, finding.rank, finding.step
 
 
 def environment(**changes):

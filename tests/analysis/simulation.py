@@ -106,7 +106,9 @@ def drawn(seed, causes, sizes=(2, 4, 8, 32, 256)):
     phases = rng.sample(["forward", "backward", "optimizer"], 3)
     possible = [
         Cause("straggler", phases[0], rng.uniform(40, 120), rng.randrange(ranks)),
-        Cause("spike", phases[1], rng.uniform(1000, 4000), rng.randrange(ranks), rng.randrange(5, 40)),
+        Cause(
+            "spike", phases[1], rng.uniform(1000, 4000), rng.randrange(ranks), rng.randrange(5, 40)
+        ),
         Cause("drift", phases[2], rng.uniform(100, 200)),
         Cause("bottleneck", "data", rng.uniform(60, 200)),
     ]
@@ -118,7 +120,9 @@ def mistakes(job, causes, findings):
     wrong, left = [], list(findings)
     savings = {cause: job.saving_ns(causes, cause) for cause in causes}
     for cause, saved in savings.items():
-        found = [f for f in left if (f.kind, f.cause, f.rank) == (cause.kind, cause.phase, cause.rank)]
+        found = [
+            f for f in left if (f.kind, f.cause, f.rank) == (cause.kind, cause.phase, cause.rank)
+        ]
         if not found:
             wrong.append(f"missed {cause}")
             continue

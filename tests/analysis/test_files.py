@@ -28,7 +28,9 @@ def test_a_schedule_is_held_up_by_its_transfer(result):
 
 
 def test_the_delayed_rank_of_two_profiles_is_named_and_both_paths_run_through_it():
-    report, table, paths, lateness, *_ = analysis_of(*(f"recorded/torch_rank{n}.json" for n in (0, 1)))
+    report, table, paths, lateness, *_ = analysis_of(
+        *(f"recorded/torch_rank{n}.json" for n in (0, 1))
+    )
     [row] = report.stragglers
     assert (row.kind, row.id, row.count, row.out_of) == ("rank", 1, 3, 3)
     assert row.wait_ns == pytest.approx(3 * 30 * MS, rel=0.05)

@@ -68,20 +68,23 @@ def report_as_json():
     return json.loads(run("report", "traces", "--json").stdout)
 
 
-def assert_stuck_in_save(pid):
+def assert_stuck_in_save(pid, opening):
     rows = [row for row in report_as_json()["unfinished"] if row["innermost"]]
     assert [(row["name"], row["pid"], row["inside"], row["last_stage"]) for row in rows] == [
         ("request", pid, [], "decode"),
         ("save", pid, ["epoch", "step", "rank"], None),
     ]
-    finding = run("report", "traces").stdout.splitlines()[0]
-    assert finding.startswith('"save" has not finished in ')
+    finding = run("report", "traces", COLUMNS="200").stdout.splitlines()[0]
+    assert finding.startswith(opening)
+    assert '"save"' in finding
     assert f"pid {pid}" in finding
 
 
 def test_a_live_directory_shows_where_a_job_hangs_and_the_job_is_not_disturbed():
     with hung_job() as job:
-        assert_stuck_in_save(job.pid)
+        assert_stuck_in_save(
+            job.pid, ("The job is still running", f"The job (pid {job.pid}) hangs")
+        )
     assert job.returncode == 0
     report = report_as_json()
     assert [row["name"] for row in report["unfinished"]] == ["request"]
@@ -91,7 +94,7 @@ def test_a_live_directory_shows_where_a_job_hangs_and_the_job_is_not_disturbed()
 def test_a_killed_job_shows_what_it_was_doing():
     with hung_job() as job:
         job.kill()
-    assert_stuck_in_save(job.pid)
+    assert_stuck_in_save(job.pid, f"The job (pid {job.pid}) was killed")
 
 
 def test_the_delayed_rank_of_two_processes_is_named():

@@ -12,15 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from otelbridge import files, model
+from otelbridge import files, model, words
 from otelbridge.analysis import analyse
 from otelbridge.analysis.figures import Report
-from otelbridge import words
 from otelbridge.cli.inputs import title
 from otelbridge.cli.render import page, terminal
-from otelbridge.cli.render.findings import opening
 from otelbridge.cli.report import print_report
-from tests.analysis.build import EPOCH, MS, ddp_step, environment, kernel, request, run, span
+from tests.analysis.build import EPOCH, MS, Loop, ddp_step, environment, kernel, request, run, span
 from tests.analysis.tangled import tangled
 from tests.support import needs, strategies
 
@@ -103,19 +101,17 @@ def test_json_rows_have_the_promised_keys():
 
 def test_the_finding_comes_first_and_names_the_slow_branch(capsys):
     print_report(each for n in range(5) for each in request(n, [4, 5, 30]))
-    assert capsys.readouterr().out.splitlines()[:2] == [
-        "The straggler is branch 2: last in 5 of 5 merges, by 26.0 ms on average.",
-        'It loses the most time in "model".',
-    ]
+    assert " ".join(capsys.readouterr().out.split()).startswith(
+        'The straggler is branch 2: last in 5 of 5 merges, by 25.0 ms, in "model".'
+        " Without it the mean request would be 74% shorter. Try: "
+    )
 
 
-def test_no_straggler_is_named_for_noise_or_when_ranks_take_turns():
-    def first_finding(*loads):
-        steps = [ddp_step(n, each, at=50 * n) for n, each in enumerate(loads)]
-        return findings(analyse(each for step in steps for each in step).report)[0]
-
-    assert "straggler" not in first_finding([1, 1.1], [1, 1.1])
-    assert first_finding([1, 30], [31, 1]).startswith("No one rank is the straggler")
+def test_when_nothing_stands_out_the_report_says_so(capsys):
+    print_report(each for n in range(9) for each in ddp_step(n, [1, 1.1], at=15.1 * n))
+    printed = capsys.readouterr().out
+    assert printed.startswith("Nothing stands out.")
+    assert "Stragglers" not in printed
 
 
 @pytest.mark.parametrize("width", [30, 60, 80, 120])
@@ -131,9 +127,9 @@ def test_a_thousand_long_names_fit_one_screen_with_no_figure_cut(width, capsys, 
 def test_every_table_is_printed_and_top_sets_their_length():
     now, before = saved(everything()), saved(everything(load_ms=11), "before.json")
     text = run("report", now, "--baseline", before, "--top", 1).stdout
-    assert text.startswith('"load" is slower than in the baseline')  # not those that wait for it
     tables = [block.splitlines() for block in text.split("\n\n")[1:-1]]
-    titles = ["Against", "Unfinished", "Unfinished", "Stragglers", "Critical", "Overlap", "Where"]
+    titles = ["Wall", "Against", "Unfinished", "Unfinished", "Stragglers", "Slowest", "Critical"]
+    titles += ["Overlap", "Where"]
     assert [table[0].split()[0] for table in tables] == titles
     assert all(len(table) == 2 + table[-1].startswith("and ") for table in tables)
 
@@ -172,18 +168,29 @@ def test_the_pictures_show_steps_the_slowest_trace_and_distributions():
     needs.module("matplotlib")
     spans = [*ddp_step(7, [1, 2]), *ddp_step(8, [1, 87], at=50)]
     html = page.render(analyse(spans), "t")
-    steps, timeline, distributions = pictures(html)
+    stacked, steps, timeline, distributions = pictures(html)
+    assert {"step 7", "load", "backward", "(untraced)"} <= set(stacked)
     assert {"step 7", "step 8", "rank 0", "rank 1"} <= set(steps)
     assert {"critical path", "load", "rank 1"} <= set(timeline)
-    assert f"{spans[-1].trace_id:032x}: 101 ms" in html
+    assert f"step 8, {spans[-1].trace_id:032x}: 101 ms" in html
     assert {"backward", "p50", "p99"} <= set(distributions)
+
+
+def test_the_picture_of_steps_marks_a_spike_and_keeps_names_as_text():
+    needs.module("matplotlib")
+    loop = Loop()
+    for n in range(1000):
+        loop.step(n, **{"_own": 5, AWKWARD[2]: 9000 if n == 617 else 10})
+    stacked = pictures(page.render(analyse(loop.spans), "t"))[0]
+    assert {"spike", "_own", AWKWARD[2]} <= set(stacked)
+    assert any(text.startswith("step 617: 9") for text in stacked)
 
 
 def test_without_matplotlib_the_page_has_the_tables_and_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     html = page.render(analyse(everything()), "t")
     assert "otelbridge[plot]" in html
-    assert html.count("<h2>") == 6
+    assert html.count("<h2>") == 8
     assert "<img" not in html
 
 

@@ -115,6 +115,8 @@ class RequestFindings:
 
     def bottleneck(self) -> Iterator[Ranked]:
         requests, table = self._requests, self._table
+        if len(requests.rows) < thresholds.TAIL_REQUESTS:
+            return
         low, high = np.quantile(requests.duration, (0.25, 0.75), method="nearest")
         typical = (requests.duration >= low) & (requests.duration <= high)
         chosen = typical[requests.request] & (requests.row != requests.rows[requests.request])
@@ -183,7 +185,7 @@ class RequestFindings:
             return requests.names[requests.name[parts[0]]], "", tip
         cause = requests.inner_cause(holders, holders[:0])
         busy = part_of(cause, self._table.spans[holders[0]].name)
-        tip = "Requests come faster than that is done: add workers, batch them, or shed load."
+        tip = "Add workers for that stage, batch its requests, or shed load."
         return cause, f", while the worker is busy with others in {busy}", tip
 
     def _saved(self, parts: Ints, ns: Floats, explain: bool = False) -> Floats:

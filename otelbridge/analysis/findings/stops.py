@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
 from otelbridge import model, words
-from otelbridge.analysis import errors, phases, positions, roles, thresholds
+from otelbridge.analysis import errors, foreground, phases, positions, roles, thresholds
 from otelbridge.analysis.arrays import NONE, Ints
 from otelbridge.analysis.figures import Finding, FindingKind
 from otelbridge.analysis.findings import stacks
@@ -20,19 +18,34 @@ from otelbridge.analysis.table import Table, whole
 from otelbridge.words import capitalised, duration, quoted, shown
 
 
-def find(costs: StepCosts, loops: Loops, failed: Ints, read_at_ns: int | None) -> Iterator[Ranked]:
+def find(
+    table: Table, loops: Loops | None, costs: StepCosts | None, failed: Ints, read_at_ns: int | None
+) -> Iterator[Ranked]:
     """`read_at_ns` is when reading began. Only a live process has signs of life after that."""
-    ranks = positions.find(costs.table, loops, failed)
-    if any(each.open or each.error != NONE or each.stack != NONE for each in ranks):
-        found = _Stop(costs, ranks, read_at_ns).finding()
+    if not (len(failed) or len(table.having(model.UNFINISHED)) or len(table.having(model.STACK))):
+        return
+    ranks = positions.find(table, foreground.with_all_ranks(table, loops), failed)
+    # With no steps, a span that stays open is no sign of trouble unless it is a collective.
+    is_open = any(each.open if loops else each.collective != NONE for each in ranks)
+    if is_open or any(each.error != NONE or each.stack != NONE for each in ranks):
+        found = _Stop(table, ranks, _patience_ns(costs), read_at_ns).finding()
         if found:
             yield Ranked(found, STOPPED)
 
 
+def _patience_ns(costs: StepCosts | None) -> float:
+    """How long a job may make no progress before it is said to hang."""
+    if costs is None or not len(costs.steady):
+        return thresholds.FIRST_STEP_HANG_NS
+    longest = thresholds.HANG_LONGEST_STEPS * float(costs.step_ns[costs.steady].max())
+    return max(thresholds.HANG_STEPS * costs.typical_ns, longest, thresholds.HANG_NS)
+
+
 class _Stop:
-    def __init__(self, costs: StepCosts, ranks: list[Position], read_at_ns: int | None) -> None:
-        self.costs, self.table, self.ranks = costs, costs.table, ranks
-        table = self.table
+    def __init__(
+        self, table: Table, ranks: list[Position], patience_ns: float, read_at_ns: int | None
+    ) -> None:
+        self.table, self.ranks = table, ranks
         self.alive = {
             each.rank
             for each in ranks
@@ -50,11 +63,12 @@ class _Stop:
         }
         self.waiting = self._waiting()
         self.silence_ns = max(each.seen_ns for each in ranks) - max(r.since_ns for r in ranks)
+        self.stalled = self.silence_ns >= patience_ns or any(r.stack != NONE for r in ranks)
 
     def finding(self) -> Finding | None:
         own_fault = [each for each in self.raised if each.rank not in self.second_hand]
         timed_out = self.raised and self.raised[0].rank in self.second_hand
-        if own_fault and not (timed_out and self._stalled()):
+        if own_fault and not (timed_out and self.stalled):
             return self._raised(own_fault[0])
         culprits = self._culprits()
         dead = [each for each in culprits if each.open and each.rank not in self.alive]
@@ -63,13 +77,13 @@ class _Stop:
         if dead and self.alive:
             text = f"{self._who(dead)} died {self._where(dead[0])}.{self._others(dead)}"
             return self._finding("failure", text, dead, _KILLED)
-        if self._stalled():
+        if self.stalled:
             return self._hang(culprits)
         if self.alive or not any(each.open or each.error != NONE for each in self.ranks):
             return None
         how = "interrupted" if any(each.error != NONE for each in self.ranks) else "killed"
         if len(self.ranks) == 1:
-            text = f"The job was {how} {self._where(self.ranks[0])}."
+            text = f"{self._who(self.ranks)} was {how} {self._where(self.ranks[0])}."
         elif culprits and len(culprits) < len(self.ranks):
             text = (
                 f"The job was {how}. {self._who(culprits)} had got least far, and stopped"
@@ -111,20 +125,20 @@ class _Stop:
         waited = duration(self.table.end[first.error] - first.since_ns)
         then = f"After {waited}, {words.ranks([first.rank])} raised {message}"
         if not culprits:
-            text = f"The job failed {self._where(first)}, where every rank had arrived. {then}"
+            text = f"The job failed {self._where(first)}. {_ALL_THERE} {then}"
             return self._finding("failure", text, [], _NETWORK)
         text = (
             f"The job failed because {words.ranks(each.rank for each in culprits)} stopped"
             f" {self._where(culprits[0])}.{self._others(culprits)} {then}"
         )
-        tip = _LOOK_THERE if self._stalled() else _KILLED
+        tip = _LOOK_THERE if self.stalled else _KILLED
         return self._finding("failure", text, culprits, tip)
 
     def _hang(self, culprits: list[Position]) -> Finding:
         verb = "hangs" if self.alive else "hung"
         length = f"with no progress for {duration(self.silence_ns)}"
         if not culprits:
-            text = f"The job {verb} {self._where(self.ranks[0])}, {length}. Every rank is there."
+            text = f"The job {verb} {self._where(self.ranks[0])}, {length}. {_ALL_THERE}"
             return self._finding("hang", text, [], _NETWORK)
         verb = verb.removesuffix("s") if len(culprits) > 1 else verb
         text = f"{self._who(culprits)} {verb} {self._where(culprits[0])}, {length}."
@@ -133,27 +147,17 @@ class _Stop:
             tip = "The ranks disagree on which collective comes next: look for an `if` on the rank."
         return self._finding("hang", text + self._others(culprits), culprits, tip)
 
-    def _stalled(self) -> bool:
-        costs = self.costs
-        if any(each.stack != NONE for each in self.ranks):
-            return True
-        if not len(costs.steady):
-            return self.silence_ns >= thresholds.FIRST_STEP_HANG_NS
-        longest = float(costs.step_ns[costs.steady].max())
-        usual = max(thresholds.HANG_STEPS * costs.typical_ns, 1.5 * longest, thresholds.HANG_NS)
-        return self.silence_ns >= usual
-
     def _waiting(self) -> set[int]:
         table, ranks = self.table, self.ranks
         waiting = {each.rank for each in ranks if each.collective != NONE} | self.second_hand
         if len(ranks) > 1 and not roles.collective(table).any():
-            waiting |= {each.rank for each in ranks if positions.in_backward(table, each)}
+            waiting |= positions.in_backward(table, ranks)
         return waiting
 
     def _culprits(self) -> list[Position]:
         """Those in the earliest place that is no wait; or else those that differ from the rest."""
         ranks = [each for each in self.ranks if each.rank not in self.waiting]
-        stopped = [r for r in ranks if r.open or r.error != NONE or r.stack != NONE]
+        stopped = {r for r in ranks if r.open or r.error != NONE or r.stack != NONE}
         if not self.waiting:
             # A rank that has ended holds nobody up, unless the others have gone on beyond it.
             furthest = max(each.progress[0] for each in self.ranks)
@@ -197,8 +201,8 @@ class _Stop:
         return quoted(name) + ("" if number is None else f" number {number}")
 
     def _where(self, position: Position) -> str:
-        when = "in" if position.in_step else "after"
-        return f"in {self._call(position)} {when} step {position.step}"
+        when = f"{'in' if position.in_step else 'after'} step {position.step}"
+        return f"in {self._call(position)}" + ("" if position.step is None else f" {when}")
 
     def _who(self, ranks: list[Position]) -> str:
         if len(self.ranks) == 1:
@@ -207,8 +211,8 @@ class _Stop:
         return capitalised(words.ranks(each.rank for each in ranks))
 
     def _waiters(self, culprits: list[Position]) -> list[Position]:
-        blamed = {each.rank for each in culprits}
-        return [each for each in self.ranks if each.rank in self.waiting - blamed]
+        blameless = self.waiting - {each.rank for each in culprits}
+        return [each for each in self.ranks if each.rank in blameless]
 
     def _others(self, culprits: list[Position]) -> str:
         waiters = self._waiters(culprits)
@@ -243,15 +247,16 @@ class _Stop:
         )
 
 
+_ALL_THERE = "Every rank in these traces had reached it."
 _KILLED = "Look for an out-of-memory kill, a crash or a time limit in the host's and job's logs."
-_NETWORK = "Check the network, and that all ranks pass tensors of the same shape."
+_NETWORK = "Check for a rank that left no trace, then the network and the tensors' shapes."
 _LOOK_THERE = "Look at what it waits for there; `py-spy dump --pid` shows a live process's stack."
 
 
 def _own_clock(table: Table, position: Position) -> int:
     """A rank's last sign of life, without the correction of its host's clock."""
     row = position.step_row
-    return position.seen_ns + table.spans[row].start_ns - int(np.int64(table.start[row]))
+    return position.seen_ns + table.spans[row].start_ns - int(table.start[row])
 
 
 def _first_line(message: str) -> str:

@@ -59,7 +59,9 @@ def draw(figure: Figure, analysis: Analysis) -> str | None:
         side = "left" if spot < bars / 20 else "right" if spot > bars * 0.95 else "center"
         axes.text(spot, base[spot] + top / size * 0.09, text, ha=side, size=8, color=_SPIKE)
 
-    ticks = [int(at) for at in MaxNLocator(10, integer=True).tick_values(0, bars - 1) if 0 <= at < bars]
+    ticks = [
+        int(at) for at in MaxNLocator(10, integer=True).tick_values(0, bars - 1) if 0 <= at < bars
+    ]
     first = np.searchsorted(bar_of, ticks)
     axes.set_xticks(ticks, [f"step {numbers[at]}" for at in first])
     axes.set(xlim=(edges[0], edges[-1]), ylim=(0, top / size * 1.18))
