@@ -9,6 +9,7 @@ import numpy as np
 
 from otelbridge import model
 from otelbridge.analysis import (
+    barriers,
     changes,
     clocks,
     critical_path,
@@ -73,8 +74,9 @@ def analyse(
     if len(steps.rows):
         kinds = phases.kinds(table)
         loops = foreground.find(table, steps, kinds)
-        between = foreground.between_steps(table, loops)
-        costs = StepCosts(table, Timeline(table, steps, loops, kinds, points))
+        unrecorded = barriers.find(table, steps, loops)
+        between = barriers.followed(foreground.between_steps(table, loops), unrecorded)
+        costs = StepCosts(table, Timeline(table, steps, loops, kinds, points, unrecorded))
         found += findings.of_steps(costs)
     causes = Causes(table, points, between)
     paths = critical_path.find(table, causes, between)
@@ -104,7 +106,7 @@ def analyse(
         found += stops.find(table, loops, costs, failed, read_at_ns)
     if costs and len(costs.steady):
         report.slowest = step_findings.slowest(costs, _SLOWEST)
-        report.typical = Typical("step", len(costs.steady), round(costs.typical_ns))
+        report.typical = Typical("step", costs.count, round(costs.typical_ns))
     if roles.on_device(table).any():
         found = devices.with_limit(table, paths, found)
     if before is not None:

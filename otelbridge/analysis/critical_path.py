@@ -11,6 +11,7 @@ from otelbridge.analysis import roles
 from otelbridge.analysis.arrays import NONE, Ints, best, ints, totals
 from otelbridge.analysis.causes import Causes
 from otelbridge.analysis.figures import PathPart
+from otelbridge.analysis.phases import UNTRACED
 from otelbridge.analysis.table import Edges, Table
 
 NOTHING_RAN = "(waiting)"
@@ -77,8 +78,8 @@ def _floors(table: Table, between: Edges | None) -> Ints:
         return floor
     earlier = np.arange(table.size)
     earlier[between.source] = between.target
-    while (earlier != (further := earlier[earlier])).any():
-        earlier = further
+    for _ in range(table.size.bit_length()):  # Each round doubles the distance.
+        earlier = earlier[earlier]
     rows = between.source[table.has(model.STEP)[between.source]]
     np.minimum.at(floor, table.trace[rows], table.start[earlier[rows]])
     steps = np.unique(table.trace[table.having(model.STEP)])
@@ -90,9 +91,15 @@ def _floors(table: Table, between: Edges | None) -> Ints:
 
 def by_name(table: Table, paths: Paths) -> list[PathPart]:
     """Longest first."""
-    names = [*table.names, NOTHING_RAN]
+    names = [*table.names, NOTHING_RAN, UNTRACED]
+    # A step's root is on the path while a late rank has not yet begun its part.
+    root = table.has(model.STEP) & ~table.has(model.RANK) & ~roles.imported(table)
+    root &= np.isin(np.arange(table.size), table.parent[table.having(model.RANK)])
+    early = (paths.owner == NONE) & (paths.start < table.trace_start[paths.trace])
+    untraced = early | np.append(root, False)[paths.owner]
     name = np.append(table.name, len(table.names))[paths.owner]
-    waiting = np.append(roles.waiting(table), True)[paths.owner]
+    name[untraced] = len(names) - 1
+    waiting = np.append(roles.waiting(table), True)[paths.owner] & ~untraced
     sums = totals(2 * name + waiting, paths.end - paths.start, 2 * len(names))
     parts = (PathPart(names[at // 2], ns, at % 2 == 1) for at, ns in enumerate(sums) if ns)
     return sorted(parts, key=lambda part: (-part.total_ns, part.name))

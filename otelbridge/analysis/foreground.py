@@ -77,7 +77,7 @@ def find(table: Table, steps: Steps, kind: Ints) -> Loops:
 
 
 def with_all_ranks(table: Table, loops: Loops | None) -> Loops:
-    """Adds a lane for each rank that has none, as it stopped before or soon after its first step."""
+    """Adds a lane for each rank that stopped before its first step, or soon after."""
     nothing, none = np.zeros(table.size, bool), np.zeros(0, np.int64)
     loops = loops or Loops(none, none, np.full(table.size, NONE), nothing, nothing)
     own = ~roles.imported(table) & ~roles.bookkeeping(table) & ~table.has(cards.CARD_ID)
@@ -108,7 +108,7 @@ def _asynchronous(table: Table, inside: Flags, collective: Flags) -> Ints:
     running = siblings.first_from(table.parent[calls], table.start[calls] + 1)
     beside = (running != NONE) & (table.start[running] < table.start[calls])
     beside |= np.array([each is not None for each in table.values(calls, "bucket")], bool)
-    return calls[beside]
+    return np.compress(beside, calls)
 
 
 def _training_steps(table: Table, steps: Steps, kind: Ints) -> Ints:

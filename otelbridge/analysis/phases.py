@@ -44,12 +44,13 @@ _WORDS = {
     Kind.EVAL: "eval evaluate evaluation validate validation val",
     Kind.CHECKPOINT: "checkpoint checkpointing ckpt save",
     Kind.COMPUTE: "forward fwd backward bwd optimizer optimiser optimize optim loss",
-    Kind.DATA: "data dataloader dataload dataset loader load loading fetch input",
+    Kind.DATA: "data dataloader dataload dataset loader load loading fetch",
     Kind.TRAINING: "train training compute model update step",
 }
 _KIND_OF_WORD = {word: kind for kind, words in _WORDS.items() for word in words.split()}
 _PRECEDENCE = list(_WORDS)
 _OPERATOR = re.compile(r"\w+::|<built-in|.*\.py\(\d+\): |nn\.Module: |DistributedDataParallel$")
+_RECOMPUTATION = re.compile(r"(?=.*checkpoint).*(forward|backward|activation|gradient)")
 _NEXT_BATCH = re.compile(r"(next|get)[ _]?batch$")
 
 
@@ -66,5 +67,7 @@ def kind_of(name: str) -> Kind:
     name = name[:200].lower()
     if _NEXT_BATCH.match(name):
         return Kind.DATA
+    if _RECOMPUTATION.match(name):
+        return Kind.COMPUTE
     found = filter(None, map(_KIND_OF_WORD.get, re.findall("[a-z]+", name)))
     return min(found, key=_PRECEDENCE.index, default=Kind.OTHER)

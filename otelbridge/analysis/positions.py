@@ -118,4 +118,4 @@ def _fatal(table: Table, loops: Loops, failed: Ints, last_step: Ints) -> Ints:
     last_begun = greatest(loops.lane[rows], table.start[rows], len(last_step))[loops.lane[failed]]
     # Outside a step that failed, the sign of a caught exception is that another span followed.
     went_on = ~(step_failed & (step != NONE)) & (last_begun > table.end[failed])
-    return failed[(after | (step == NONE)) & ~went_on]
+    return np.compress((after | (step == NONE)) & ~went_on, failed)

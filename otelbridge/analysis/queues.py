@@ -48,7 +48,7 @@ class Pipeline:
         held = waits[self.holder[waits] != NONE]
         ns = table.duration.astype(np.float64)
         if 2 * ns[held].sum() <= ns[waits].sum():
-            return held[:0]
+            return np.zeros(0, np.int64)
         holders = self.holder[held]
         name = np.bincount(table.name[holders], ns[held]).argmax()
         chosen: Ints = holders[table.name[holders] == name]

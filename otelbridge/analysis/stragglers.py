@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -11,6 +12,7 @@ from otelbridge import cards
 from otelbridge.analysis import roles, sync_points
 from otelbridge.analysis.arrays import (
     NONE,
+    Finishes,
     Ints,
     best,
     covered,
@@ -75,7 +77,9 @@ def among_ranks(
     working[steps.rows] = False
     own_ns = _until_arrival(table, row, arrival, self_ns)
     causes = _slow_in(table, np.where(working, party, NONE), party[row], own_ns)
-    return _tally("rank", ranks.tolist(), waits, causes), lateness
+    rows = _tally("rank", ranks.tolist(), waits, causes)
+    _keep_causes_that_came_first(table, rows, row[last], arrival[last] - since, own_ns)
+    return rows, lateness
 
 
 def among_branches(table: Table, self_ns: Ints) -> list[Straggler]:
@@ -111,6 +115,30 @@ def _tally(
         slow_in = name if extra_ns * _EXPLAINS >= waited[party] else None
         rows.append(Straggler(kind, ids[party], counts[party], waited[party], occasions, slow_in))
     return rows
+
+
+def _keep_causes_that_came_first(
+    table: Table, found: list[Straggler], late: Ints, waited: Ints, own_ns: Ints
+) -> None:
+    """A cause must have run shortly before the arrivals for which others waited."""
+    named = {(each.id, each.slow_in): each for each in found if each.slow_in is not None}
+    late, waited = late[waited > 0], waited[waited > 0]
+    wanted = {name for _, name in named}
+    names = [at for at, name in enumerate(table.names) if name in wanted]
+    rows = np.flatnonzero(np.isin(table.name, names) & (table.rank != NONE))
+    rank = grouped(table.rank)
+    arrivals = Finishes(np.arange(len(late)), rank[late], table.end[late])
+    following = arrivals.first_from(rank[rows], table.start[rows])
+    rows, following = rows[following != NONE], following[following != NONE]
+    pair = grouped(following, table.name[rows])
+    first = best(pair, int(pair.max(initial=NONE)) + 1, own_ns[rows])
+    spent = np.minimum(np.bincount(pair, own_ns[rows]), waited[following[first]])
+    explained: Counter[tuple[Label, str | None]] = Counter()
+    for row, ns in zip(rows[first].tolist(), spent.tolist(), strict=True):
+        explained[int(table.rank[row]), table.names[table.name[row]]] += ns
+    for key, each in named.items():
+        if explained[key] * _EXPLAINS < each.wait_ns:
+            each.slow_in = None
 
 
 def _until_arrival(table: Table, rows: Ints, arrival: Ints, self_ns: Ints) -> Ints:

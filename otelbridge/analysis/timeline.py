@@ -9,6 +9,7 @@ import numpy as np
 from otelbridge import model
 from otelbridge.analysis import phases, roles, waits
 from otelbridge.analysis.arrays import NONE, Flags, Ints, grouped, ints, run_starts, topmost
+from otelbridge.analysis.barriers import Barriers
 from otelbridge.analysis.foreground import Loops
 from otelbridge.analysis.phases import Kind
 from otelbridge.analysis.sync_points import Steps, SyncPoints
@@ -33,7 +34,13 @@ class Timeline:
     """
 
     def __init__(
-        self, table: Table, steps: Steps, loops: Loops, kind: Ints, points: SyncPoints
+        self,
+        table: Table,
+        steps: Steps,
+        loops: Loops,
+        kind: Ints,
+        points: SyncPoints,
+        barriers: Barriers,
     ) -> None:
         self.ranks = loops.ranks
         self.names = [*table.names, phases.UNTRACED, phases.OTHER, phases.WAITING]
@@ -51,7 +58,7 @@ class Timeline:
         host = host[np.lexsort((-table.end[host], table.start[host]))]  # innermost last
         device, device_lane = _device_work(table, loops)
         self._bound(table, loops, host, device, steps)
-        self.waits = blocked = waits.find(table, loops, points, device_lane)
+        self.waits = blocked = waits.find(table, loops, points, barriers, device_lane)
         transfer = roles.communication(table)[device]
 
         def spans(rows: Ints, lane: Ints = loops.lane) -> _Layer:

@@ -9,6 +9,7 @@ import numpy as np
 from otelbridge import model
 from otelbridge.analysis import roles
 from otelbridge.analysis.arrays import NONE, Finishes, Flags, Ints, greatest, ints
+from otelbridge.analysis.barriers import Barriers
 from otelbridge.analysis.foreground import Loops
 from otelbridge.analysis.sync_points import SyncPoints
 from otelbridge.analysis.table import Table, whole
@@ -28,7 +29,9 @@ class Waits(NamedTuple):
     blocked: Flags
 
 
-def find(table: Table, loops: Loops, points: SyncPoints, lane_by_rank: Ints) -> Waits:
+def find(
+    table: Table, loops: Loops, points: SyncPoints, barriers: Barriers, lane_by_rank: Ints
+) -> Waits:
     device, collective = roles.on_device(table), roles.collective(table)
     lanes = np.where(device, lane_by_rank, loops.lane)
     # A collective that only this rank recorded still takes its time.
@@ -64,8 +67,11 @@ def find(table: Table, loops: Loops, points: SyncPoints, lane_by_rank: Ints) -> 
 
     released = np.where(blocked, np.maximum(np.minimum(last, end), arrival), arrival)
     transferred = np.where(collective[row] & ~device[row], np.maximum(end, released), released)
-    order = np.lexsort((point, last))
-    found = Waits(row, lane, point, arrival, released, transferred, blocked)
+    recorded = row, lane, point, arrival, released, transferred, blocked
+    step, passed = barriers.step, table.end[barriers.awaited]
+    implied = step, lanes[step], barriers.point + size, barriers.arrival, passed, passed, step >= 0
+    found = Waits._make(map(np.append, recorded, implied))
+    order = np.lexsort((found.point, np.append(last, passed)))
     return Waits._make(each[order] for each in found)
 
 

@@ -77,7 +77,7 @@ def test_a_branch_that_was_last_once_is_a_tail_and_no_straggler():
         for n in range(100)
         for each in request(n, [rng.gauss(4, 0.1), 900 if n == 7 else 4, 4], at=1000 * n)
     ]
-    assert [(each.kind, each.cause) for each in findings_of(spans)][0] == ("tail", "model")
+    assert summary(findings_of(spans)[0])[:2] == ("tail", "model")
     assert "straggler" not in {each.kind for each in findings_of(spans)}
 
 

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from otelbridge import model
 from otelbridge.analysis import analyse
 from otelbridge.analysis.arrays import topmost
+from otelbridge.analysis.figures import WallPart
 from tests.analysis import simulation
-from tests.analysis.build import MS, Loop, ddp_step, findings_of, summary
+from tests.analysis.build import EPOCH, MS, Loop, ddp_step, findings_of, new_id, span, summary
 from tests.analysis.simulation import Cause, Job
 from tests.analysis.tangled import tangled
 
@@ -48,8 +49,16 @@ def test_every_moment_goes_to_one_part():
                 loop.run("data", 10).run("forward", 60)
     loop.run("checkpoint", 300)
     assert wall_ms(loop.spans) == {
-        "start-up": 502, "compile": 900, "warm-up": 30, "eval": 70, "checkpoint": 300,
-        "data": 38, "forward": 190, "backward": 380, "gc": 30, "(untraced)": 20,
+        "start-up": 502,
+        "compile": 900,
+        "warm-up": 30,
+        "eval": 70,
+        "checkpoint": 300,
+        "data": 38,
+        "forward": 190,
+        "backward": 380,
+        "gc": 30,
+        "(untraced)": 20,
     }
     assert analyse(loop.spans).report.wall.useful_ns == 570 * MS
 
@@ -232,3 +241,43 @@ def test_figures_of_a_gpu_job_with_no_device_times_are_said_to_be_host_time():
 def test_simulated_jobs_of_up_to_256_ranks(seed, causes):
     job, planted = simulation.drawn(seed, causes)
     assert simulation.mistakes(job, planted, findings_of(job.spans(*planted))) == []
+
+
+@pytest.mark.parametrize("within_the_step", [False, True])
+def test_ranks_at_a_barrier_that_has_no_span_are_waiting_and_not_slow(within_the_step):
+    loops = [Loop(rank) for rank in range(3)]
+    for rank, loop in enumerate(loops):
+        for n in range(30):
+            with loop.within("rank", n):
+                loop.run("forward", 20)
+                if not within_the_step:
+                    loop.leave()
+                if n in (9, 19):
+                    (loop.idle(500) if rank else loop.run("save", 500)).idle(2)
+    report = analyse(each for loop in loops for each in loop.spans).report
+    [found] = report.findings
+    assert (summary(found)[:3], found.cost_ns) == (("spike", "save", 0), 1000 * MS)
+    assert (report.slowest[0].cause, report.slowest[0].rank) == ("save", 0)
+    assert report.wall.ranks[1].parts[0] == WallPart("waiting for other ranks", 1000 * MS)
+    assert within_the_step or report.critical_path[0].name == "save"
+
+
+def test_a_short_span_on_one_rank_does_not_turn_the_others_loading_into_waiting():
+    loops = [Loop(rank) for rank in range(2)]
+    for n in range(20):
+        loops[0].idle(99).run("log", 1).step(n, forward=20)
+        loops[1].idle(100).step(n, forward=20)
+    [found] = findings_of(each for loop in loops for each in loop.spans)
+    assert summary(found) == ("bottleneck", "(untraced)", None, None)
+
+
+def test_a_late_start_is_not_blamed_on_what_its_rank_did_afterwards():
+    spans = [each for n in range(30) for each in ddp_step(n, [1, 1], at=3015 + 15 * n)]
+    first = ddp_step(99, [3001, 1])
+    rank_0 = first[1].resource
+    spans += [each for each in first if each.name != "load"]
+    for ms in 3100, 3500:
+        at = EPOCH + ms * MS
+        spans.append(span("checkpoint", at, at + 1000 * MS, trace=new_id(), resource=rank_0))
+    [row] = analyse(spans).report.stragglers
+    assert (row.id, row.count, row.slow_in) == (0, 1, None)

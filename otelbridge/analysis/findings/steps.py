@@ -168,6 +168,7 @@ class SteadySteps:
         steps = np.flatnonzero(lost.max(1) >= lost.max() / 4)
         lanes = lost.sum(0) >= lost.sum(0).max() / 2
         number, typical = self._number(worst), duration(costs.typical_ns)
+        numbers = list(map(self._number, steps.tolist()))
         took = duration(costs.step_ns[self.steps[worst]])
         where = f"{wording.place(cause)}{self._on(lanes)}"
         if cause.between_steps and cause.kind != Kind.UNTRACED:
@@ -176,8 +177,9 @@ class SteadySteps:
             text = f"Step {number} took {took}, against {typical}:"
             text += f" {duration(lost.max())} of it in {where}."
         else:
-            which = words.listed([str(self._number(each)) for each in steps[:1000].tolist()], 5)
-            which = f"Steps {which}" if len(steps) <= 5 else f"{len(steps):,} steps"
+            few = list(dict.fromkeys(map(str, numbers[:5])))  # Numbers may repeat in each epoch.
+            which = f"{len(steps):,} steps"
+            which = f"Steps {words.listed(few, 5)}" if len(few) == len(steps) else which
             text = (
                 f"{which} lost about {duration(np.median(lost.max(1)[steps]))} each in {where};"
                 f" step {number} took {took}, against {typical}."
@@ -188,7 +190,6 @@ class SteadySteps:
         elif cause.kind in (*PAUSES, Kind.UNTRACED):
             tip = wording.advice(cause, tip)
         ranked = self._finding("spike", text, cause, lanes, worst, cost, tip)
-        numbers = map(self._number, steps.tolist())
         ranked.finding.steps = [each for each in numbers if each is not None]
         ranked.finding.stack = stacks.during(costs, int(self.steps[worst]), lane)
         return ranked

@@ -115,7 +115,8 @@ def _timeline(figure: Figure, analysis: Analysis) -> str | None:
     patches = [Patch(color=colour, label=meaning) for meaning, colour in key.items()]
     figure.legend(handles=patches, loc="outside upper right", ncols=3, frameon=False)
     cut = f"; {layout.omitted:,} short or crowded spans are left out" if layout.omitted else ""
-    return f"{_trace_name(analysis, int(trace))}, {table.trace_ids[trace]:032x}: {duration(length)}{cut}"
+    which = _trace_name(analysis, int(trace))
+    return f"{which}, {table.trace_ids[trace]:032x}: {duration(length)}{cut}"
 
 
 def _trace_name(analysis: Analysis, trace: int) -> str:

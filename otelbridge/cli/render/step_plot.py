@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
@@ -38,7 +39,8 @@ def draw(figure: Figure, analysis: Analysis) -> str | None:
     unit, size = unit_for(top)
     figure.set_size_inches(10, 3)
     axes, edges, base = figure.add_subplot(), np.arange(bars + 1) - 0.5, np.zeros(bars)
-    layers, labels = [], []
+    layers: list[Artist] = []
+    labels = []
     for name in filter(parts.__contains__, colours):
         above = np.minimum(base + parts[name] / size, top / size)
         layers.append(axes.stairs(above, edges, baseline=base, fill=True, color=colours[name]))
