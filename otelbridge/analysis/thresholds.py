@@ -46,7 +46,7 @@ OTHER_SHARE = 0.35
 # The share of the run from which evaluation, checkpoints, compiling or collections are one.
 PAUSE_SHARE = 0.1
 # The share of a typical request from which one stage is.
-STAGE_SHARE = 0.5
+STAGE_SHARE = 0.6
 # A GPU that is busy for this share of a profile is the limit. Below it, the host is.
 GPU_BUSY = 0.75
 

@@ -181,3 +181,20 @@ def test_a_rank_that_hangs_before_its_first_step_is_named(others_in_a_step):
 
 def test_a_long_span_in_a_job_with_no_steps_is_no_hang():
     assert report([Loop().enter("serve").idle(10**7).stop()], live_at_ms=10**6).findings == []
+
+
+def test_a_live_job_that_stands_still_between_the_steps_of_an_epoch_hangs():
+    loop = Loop().enter("epoch")
+    for n in range(10):
+        loop.step(n, forward=20)
+    loop.idle(9000).stop()
+    assert summary(report([loop], live_at_ms=9000).findings[0]) == ("hang", "(untraced)", 0, 9)
+    assert report([loop]).findings == []  # It may have exited, and left the epoch open.
+
+
+def test_a_first_checkpoint_may_be_slow_and_a_second_as_long_is_no_hang():
+    loop = job(1)[0].enter("checkpoint").idle(9000).stop()
+    assert "may only be slow" in report([loop], live_at_ms=9000).findings[0].text
+    loop = job(1)[0].run("checkpoint", 9000).step(10, forward=20)
+    loop.enter("checkpoint").idle(9000).stop()
+    assert [each.kind for each in report([loop], live_at_ms=18_000).findings] == ["spike"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -27,8 +28,14 @@ def find(
     ranks = positions.find(table, foreground.with_all_ranks(table, loops), failed)
     # With no steps, a span that stays open is no sign of trouble unless it is a collective.
     is_open = any(each.open if loops else each.collective != NONE for each in ranks)
-    if is_open or any(each.error != NONE or each.stack != NONE for each in ranks):
-        found = _Stop(table, ranks, _patience_ns(costs), read_at_ns).finding()
+    alive = {
+        each.rank
+        for each in ranks
+        if read_at_ns is not None and _own_clock(table, each) >= read_at_ns
+    }
+    ended = any(each.error != NONE or each.stack != NONE for each in ranks)
+    if is_open or ended or (loops and alive):
+        found = _Stop(table, ranks, _patience_ns(costs), alive).finding()
         if found:
             yield Ranked(found, STOPPED)
 
@@ -43,14 +50,9 @@ def _patience_ns(costs: StepCosts | None) -> float:
 
 class _Stop:
     def __init__(
-        self, table: Table, ranks: list[Position], patience_ns: float, read_at_ns: int | None
+        self, table: Table, ranks: list[Position], patience_ns: float, alive: set[int]
     ) -> None:
-        self.table, self.ranks = table, ranks
-        self.alive = {
-            each.rank
-            for each in ranks
-            if read_at_ns is not None and _own_clock(table, each) >= read_at_ns
-        }
+        self.table, self.ranks, self.alive = table, ranks, alive
         self.raised = sorted(
             (r for r in ranks if r.error != NONE and not positions.is_interrupt(table, r.error)),
             key=lambda each: table.end[each.error],
@@ -107,7 +109,7 @@ class _Stop:
         also = f" {self._who(same)} raised the same." if same else ""
         text = (
             f"{self._who([first])} failed {self._where(first)}: {_first_line(message)}"
-            f"{also}{self._others([first, *same])}"
+            f"{also}{self._others([first, *same], followed=True)}"
         )
         tip = (
             "Fix that exception. Other ranks' errors follow from it."
@@ -127,11 +129,13 @@ class _Stop:
         if not culprits:
             text = f"The job failed {self._where(first)}. {_ALL_THERE} {then}"
             return self._finding("failure", text, [], _NETWORK)
+        died = not self.stalled and "by peer" in message
         text = (
-            f"The job failed because {words.ranks(each.rank for each in culprits)} stopped"
-            f" {self._where(culprits[0])}.{self._others(culprits)} {then}"
+            f"The job failed because {words.ranks(each.rank for each in culprits)}"
+            f" {'died' if died else 'stopped'} {self._where(culprits[0])}."
+            f"{self._others(culprits, followed=died)} {then}"
         )
-        tip = _LOOK_THERE if self.stalled else _KILLED
+        tip = _KILLED if died else _LOOK_THERE
         return self._finding("failure", text, culprits, tip)
 
     def _hang(self, culprits: list[Position]) -> Finding:
@@ -142,6 +146,8 @@ class _Stop:
             return self._finding("hang", text, [], _NETWORK)
         verb = verb.removesuffix("s") if len(culprits) > 1 else verb
         text = f"{self._who(culprits)} {verb} {self._where(culprits[0])}, {length}."
+        if self.alive and phases.kind_of(self._cause(culprits[0])) in phases.PAUSES:
+            text += " That may only be slow, though no earlier pause was as long."
         tip = _LOOK_THERE
         if culprits[0].collective != NONE and culprits[0].rank in self.waiting:
             tip = "The ranks disagree on which collective comes next: look for an `if` on the rank."
@@ -159,6 +165,7 @@ class _Stop:
         ranks = [each for each in self.ranks if each.rank not in self.waiting]
         stopped = {r for r in ranks if r.open or r.error != NONE or r.stack != NONE}
         if not self.waiting:
+            stopped |= {each for each in ranks if each.rank in self.alive}
             # A rank that has ended holds nobody up, unless the others have gone on beyond it.
             furthest = max(each.progress[0] for each in self.ranks)
             ranks = [each for each in ranks if each in stopped or each.progress[0] < furthest]
@@ -214,10 +221,12 @@ class _Stop:
         blameless = self.waiting - {each.rank for each in culprits}
         return [each for each in self.ranks if each.rank in blameless]
 
-    def _others(self, culprits: list[Position]) -> str:
+    def _others(self, culprits: list[Position], followed: bool = False) -> str:
         waiters = self._waiters(culprits)
         if not waiters:
             return ""
+        if followed and all(each.rank in self.second_hand for each in waiters):
+            return f" {self._who(waiters)} failed only because of that."
         call = Counter(map(self._call, waiters)).most_common(1)[0][0]
         live = any(each.rank in self.alive for each in waiters)
         verb = "waited" if not live else "waits" if len(waiters) == 1 else "wait"
@@ -226,6 +235,8 @@ class _Stop:
     def _finding(self, kind: FindingKind, text: str, culprits: list[Position], tip: str) -> Finding:
         table, first = self.table, (culprits or self.ranks)[0]
         waiters = self._waiters(culprits)
+        if len(culprits) == len(self.ranks) > 1 and kind == "hang":
+            culprits = []  # They all stopped in one place, so none of them is to blame.
         # Between two steps, the one that the others wait in is the one that is held up.
         shown_step = next((each for each in [first, *waiters] if each.in_step), first)
         step = shown_step.step
@@ -260,5 +271,6 @@ def _own_clock(table: Table, position: Position) -> int:
 
 
 def _first_line(message: str) -> str:
+    message = re.sub(r"\[/\S+:\d+\] ", "", message)  # where the library was built
     line = shown(message.strip().partition("\n")[0] or "an error with no message", 160)
     return line if line[-1] in ".!?…" else f"{line}."
