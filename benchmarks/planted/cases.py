@@ -125,7 +125,7 @@ CASES = {
         "spike", Fault("eval", 0.3, None, TENTHS), steps=AFTER_TENTHS, by_hand_only=True
     ),
     "late start": once("spike", Fault("start", 1.5, (0,)), UNTRACED, steps=(0,)),
-    "slow warm-up": once("spike", Fault("forward", 2, None, (0,))),
+    "slow warm-up": once("bottleneck", Fault("forward", 6, None, (0,))),
     "drift": once("drift", Fault("forward", 0.05, action="grow")),
     "drift on one rank": once("drift", Fault("optimizer", 0.05, (1,), action="grow")),
     "straggler and a smaller spike": replace(

@@ -13,9 +13,10 @@ DEVIATIONS = 6
 # Leading steps are warm-up while they take this many usual steps, up to a limit.
 WARM_UP_RATIO = 1.5
 WARM_UP_STEPS = 10
-# Start-up, warm-up or one rank's late start is named from this length and share of the run.
-SLOW_START_NS = 1 * _S
+# Start-up or warm-up is a finding from this length and share of the run.
+SLOW_START_NS = 5 * _S
 SLOW_START_SHARE = 0.25
+# A rank started late if it was behind by this much, and by a typical step.
 LATE_START_NS = 500 * _MS
 
 # A rank or branch is late when it takes this share of a typical step or request longer than its

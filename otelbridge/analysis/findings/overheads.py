@@ -54,7 +54,7 @@ def late_start(costs: StepCosts) -> Iterator[Ranked]:
 
 
 def slow_start(costs: StepCosts) -> Iterator[Ranked]:
-    """Start-up and warm-up that every rank goes through."""
+    """Start-up and warm-up that every rank goes through. They matter less in a longer run."""
     if not len(costs.steady):
         return
     bar = max(thresholds.SLOW_START_NS, thresholds.SLOW_START_SHARE * costs.total_ns)
@@ -68,7 +68,8 @@ def slow_start(costs: StepCosts) -> Iterator[Ranked]:
             f" {_start_place(cause)}. {wording.price(cost, costs.total_ns)}"
         )
         tip = "It is paid once for each launch: cache its result, or ignore it in a long run."
-        yield Ranked(Finding("bottleneck", text, cause.name, cost_ns=cost, advice=tip))
+        found = Finding("bottleneck", text, cause.name, cost_ns=cost, advice=tip)
+        yield Ranked(found, DESCRIPTIVE)
 
     steps = np.arange(costs.warm_up)
     extra = (costs.ns[steps] - lower_median(costs.ns[costs.steady])).clip(0) * costs.working
@@ -84,7 +85,7 @@ def slow_start(costs: StepCosts) -> Iterator[Ranked]:
         )
         tip = "It is paid once for each launch: keep the compiler's cache, or ignore it."
         where = None, costs.number(0), costs.trace_id(0, 0)
-        yield Ranked(Finding("spike", text, cause.name, *where, cost, advice=tip))
+        yield Ranked(Finding("bottleneck", text, cause.name, *where, cost, advice=tip), DESCRIPTIVE)
 
 
 def _start_place(cause: Cause) -> str:
