@@ -281,3 +281,11 @@ def test_a_late_start_is_not_blamed_on_what_its_rank_did_afterwards():
         spans.append(span("checkpoint", at, at + 1000 * MS, trace=new_id(), resource=rank_0))
     [row] = analyse(spans).report.stragglers
     assert (row.id, row.count, row.slow_in) == (0, 1, None)
+
+
+def test_spikes_on_different_ranks_name_the_rank_of_the_worst():
+    causes = Cause("spike", "data", 900, 0, 10), Cause("spike", "data", 1000, 1, 30)
+    [found] = findings_of(Job(ranks=2).spans(*causes))
+    assert (summary(found), found.steps) == (("spike", "data", 1, 30), [10, 30])
+    assert "on one rank or another" in found.text
+    assert found.cost_ns == pytest.approx(1900 * MS, rel=0.01)

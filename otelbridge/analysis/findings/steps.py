@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from otelbridge import model, words
 from otelbridge.analysis import thresholds
 from otelbridge.analysis.arrays import Flags, Floats, Ints, lower_median
-from otelbridge.analysis.figures import Finding, Slow
+from otelbridge.analysis.figures import Finding, FindingKind, Slow
 from otelbridge.analysis.findings import stacks, wording
 from otelbridge.analysis.findings.wording import Ranked
 from otelbridge.analysis.phases import PAUSES, Kind
@@ -166,11 +166,12 @@ class SteadySteps:
         costs = self.costs
         worst, lane = map(int, np.unravel_index(lost.argmax(), lost.shape))
         steps = np.flatnonzero(lost.max(1) >= lost.max() / 4)
-        lanes = lost.sum(0) >= lost.sum(0).max() / 2
+        lanes = lost[worst] >= lost.max() / 2
+        moves = bool((lost[steps][:, lanes].max(1) < lost[steps].max(1) / 2).any())
         number, typical = self._number(worst), duration(costs.typical_ns)
         numbers = list(map(self._number, steps.tolist()))
         took = duration(costs.step_ns[self.steps[worst]])
-        where = f"{wording.place(cause)}{self._on(lanes)}"
+        where = wording.place(cause) + (" on one rank or another" if moves else self._on(lanes))
         if cause.between_steps and cause.kind != Kind.UNTRACED:
             where += ", before the step began"
         if len(steps) == 1:
@@ -182,7 +183,8 @@ class SteadySteps:
             which = f"Steps {words.listed(few, 5)}" if len(few) == len(steps) else which
             text = (
                 f"{which} lost about {duration(np.median(lost.max(1)[steps]))} each in {where};"
-                f" step {number} took {took}, against {typical}."
+                f" step {number} took {took}, against {typical}"
+                f"{f', because of {self._who(lanes)}' if moves else ''}."
             )
         tip = "Open that step's trace, and look at what else ran on the host at the time."
         if cause.kind == Kind.DATA:
@@ -195,12 +197,12 @@ class SteadySteps:
         return ranked
 
     def _finding(
-        self, kind: str, text: str, cause: Cause, lanes: Flags, at: int, cost: int, tip: str
+        self, kind: FindingKind, text: str, cause: Cause, lanes: Flags, at: int, cost: int, tip: str
     ) -> Ranked:
         costs, step, lane = self.costs, int(self.steps[at]), int(lanes.argmax())
         ranks = [] if lanes.all() and costs.lanes > 1 else self._ranks(lanes)
         finding = Finding(
-            kind,  # type: ignore[arg-type]
+            kind,
             f"{text} {wording.price(cost, costs.total_ns)}",
             cause.name,
             ranks[0] if len(ranks) == 1 or (ranks and kind == "straggler") else None,
