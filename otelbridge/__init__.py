@@ -6,8 +6,6 @@ The public interface is these names, and the modules `testing`, `utils` and `int
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
-from otelbridge.runtime import configure
-from otelbridge.runtime import join_inherited_run as _join_inherited_run
 from otelbridge.model import VERSION as __version__
 from otelbridge.model import Event, Link, Sample, Scope, Span, Status
 from otelbridge.recorders.batch import TimeCardList
@@ -22,12 +20,15 @@ from otelbridge.recorders.summary import TimeCardSummary, logmeta, logname, logr
 from otelbridge.recorders.timecard import TimeCard
 from otelbridge.recorders.timeline import Timeline
 from otelbridge.recorders.timers import TimerCollection, TimerStat
+from otelbridge.runtime import configure
+from otelbridge.runtime import join_inherited_run as _join_inherited_run
+from otelbridge.runtime.imports import after_import as _after_import
 
 if TYPE_CHECKING:
     from otelbridge import testing, utils
-    from otelbridge.runtime.lifecycle import Bridge
     from otelbridge.export.checkpoint import Stats
     from otelbridge.files import read, write
+    from otelbridge.runtime.lifecycle import Bridge
     from otelbridge.sdk.chrome import (
         ChromeTraceSpanExporter,
         ChromeTraceSpanProcessor,
@@ -93,4 +94,5 @@ def _trace_ray_tasks(timeline: Timeline) -> None:
 
 
 Timeline._trace_ray_tasks = _trace_ray_tasks
+_after_import("torch._dynamo", lambda: _import_module("otelbridge.integrations._compile"))
 _join_inherited_run()

@@ -6,11 +6,11 @@ import os
 import shlex
 from pathlib import Path
 
-from otelbridge.runtime import configure
 from otelbridge.cli.messages import fail
 from otelbridge.cli.options import Endpoint, Protocol, TraceDir, checking_settings
 from otelbridge.cli.report import print_report
 from otelbridge.files import read
+from otelbridge.runtime import configure
 
 _SERVICE = "otelbridge-demo"
 

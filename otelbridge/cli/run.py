@@ -10,9 +10,9 @@ from typing import Annotated
 
 import typer
 
-from otelbridge.runtime import configure
 from otelbridge.cli.messages import fail
 from otelbridge.cli.options import Endpoint, Protocol, TraceDir, checking_settings
+from otelbridge.runtime import configure
 
 _PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")

@@ -72,7 +72,9 @@ class Batch:
             decoded = codec.decode_spans(lines, resource)
             self.damaged += decoded.damaged
             self.makers.update(decoded.makers)
-            spans += self._filtered(decoded.spans, self._filters) if self._filters else decoded.spans
+            spans += (
+                self._filtered(decoded.spans, self._filters) if self._filters else decoded.spans
+            )
         self.exported += len(spans)
         return spans
 

@@ -11,11 +11,11 @@ from weakref import WeakKeyDictionary
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from otelbridge.model import COLLECTIVE
 from otelbridge.core.active_span import ActiveSpan
 from otelbridge.core.context import current_context
 from otelbridge.core.state import SPANS
 from otelbridge.core.track import innermost
+from otelbridge.model import COLLECTIVE
 from otelbridge.recorders import steps
 from otelbridge.recorders.timeline import Timeline
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from otelbridge.core.state import SPANS
 from otelbridge.integrations._common import export, require
 from otelbridge.notices import log, warn_once
-from otelbridge.core.state import SPANS
 
 require("torch")
 

@@ -5,18 +5,17 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from otelbridge.runtime import lifecycle
-from otelbridge.runtime.lifecycle import Bridge, runtime
-from otelbridge.runtime.writer import RunWriter
-from otelbridge.runtime.objects import Objects, checked
-from otelbridge.runtime.run import Run
 from otelbridge.config import Resolver, Settings, span_limits
 from otelbridge.core.state import SAMPLES, SPANS, Sampling, state
 from otelbridge.formats.values import fits_json, plain_attributes
 from otelbridge.model import PID, SERVICE_NAME, Attributes
 from otelbridge.notices import log
-from otelbridge.sdk import processor
-from otelbridge.sdk import providers
+from otelbridge.runtime import lifecycle
+from otelbridge.runtime.lifecycle import Bridge, runtime
+from otelbridge.runtime.objects import Objects, checked
+from otelbridge.runtime.run import Run
+from otelbridge.runtime.writer import RunWriter
+from otelbridge.sdk import processor, providers
 
 
 def configure(arguments: dict[str, object], objects: Objects) -> Bridge:
@@ -85,7 +84,11 @@ def _names_its_own(run: Run, asked: Settings, resolver: Resolver, objects: Objec
     """A child that only repeats its parent's set-up stays in the run, and under its `redact`."""
     if run.redact and objects.redact_name in (None, run.redact):
         return "endpoint" in _differences(run.settings, asked, resolver)
-    return bool(any(objects) or "endpoint" in resolver.sources or _differences(run.settings, asked, resolver))
+    return bool(
+        any(objects)
+        or "endpoint" in resolver.sources
+        or _differences(run.settings, asked, resolver)
+    )
 
 
 def _join(run: Run, named: Attributes, provider: Any, *, journal_provider: bool) -> Bridge:

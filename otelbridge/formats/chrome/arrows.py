@@ -47,7 +47,11 @@ class Arrows:
 
     def _find(self, key: int) -> Place | None:
         place = self._places[0].get(key) or self._places[1].get(key)
-        if place is None and self.plain_places and (found := self.plain_places.find(key >> 64, key)):
+        if (
+            place is None
+            and self.plain_places
+            and (found := self.plain_places.find(key >> 64, key))
+        ):
             return Place(*found)
         return place
 
