@@ -113,6 +113,10 @@ def bottlenecks(steady: SteadySteps) -> Iterator[Ranked]:
             continue
         cost = costs.price(_all_of(steady, spent, columns))
         within = "" if cause.name == cause.phase else f", most of it in {quoted(cause.name)}"
+        if each_rank.max() - typical >= thresholds.LATE * whole:
+            worst = costs.rank(int(each_rank.argmax()))
+            within += f", and {duration(each_rank.max())} on rank {worst}"
+        steady.explain(spent, columns)
         what = wording.place(cause._replace(name=cause.phase))
         text = (
             f"{words.capitalised(what)} takes {percent(min(typical, whole), whole)} of a typical"

@@ -55,7 +55,7 @@ class SteadySteps:
             cost = costs.price(costs.everywhere(self.steps, extra, columns))
             if cost < thresholds.WORTH_SAYING * costs.total_ns:
                 continue
-            self._explain(extra, columns)
+            self.explain(extra, columns)
             cause = costs.cause(growth[lanes].sum(0) * columns)
             last_ns = np.median(costs.step_ns[self.steps[-early.stop :]])
             text = (
@@ -79,7 +79,12 @@ class SteadySteps:
         groups: dict[bytes, list[int]] = defaultdict(list)
         for lane in np.flatnonzero(persistent(late.sum(0), count)).tolist():
             cause = costs.cause(_usual(extra[late[:, lane], lane]))
-            groups[cause.columns.tobytes()].append(lane)
+            # Loaders that are equally slow, and prefetch, leave one rank always a little behind.
+            shared = np.median(_peers(own[:, :, cause.columns].sum(2)))
+            behind = np.median(extra[late[:, lane], lane][:, cause.columns].sum(1))
+            all_slow = shared >= max(thresholds.DATA_SHARE * costs.typical_ns, behind / 2)
+            if not (cause.kind == Kind.DATA and all_slow):
+                groups[cause.columns.tobytes()].append(lane)
 
         found = []
         for members in groups.values():
@@ -93,6 +98,7 @@ class SteadySteps:
             columns = np.logical_or.reduce(slow)
             lost = extra[:, :, columns].sum(2).clip(0) * when
             by_ns = float(np.median(lost[when]))
+            when &= lost >= by_ns / 4  # In the other steps it was late by chance.
             lost = lost.clip(0, 3 * by_ns)  # The rest is a spike.
             others = [costs.cause(usual * each) for each in slow if not each[cause.columns].any()]
             saving = costs.everywhere(self.steps, lost, columns)
@@ -103,7 +109,7 @@ class SteadySteps:
             return
         for _, lanes, when, causes, by_ns, saving in found:
             cost = together if len(found) == 1 else costs.price(saving)
-            self._explain(saving.ns[self.steps], saving.columns)
+            self.explain(saving.ns[self.steps], saving.columns)
             yield self._straggler(lanes, when, causes, by_ns, cost, together)
 
     def spikes(self) -> Iterator[Ranked]:
@@ -133,7 +139,7 @@ class SteadySteps:
             stall = max(thresholds.STALL_STEPS * costs.typical_ns, thresholds.STALL_NS)
             if cost >= thresholds.WORTH_SAYING * costs.total_ns or min(cost, lost.max()) >= stall:
                 cause = costs.cause(extra[step[here], lane[here]].sum(0) * columns)
-                self._explain(lost, columns)
+                self.explain(lost, columns)
                 self.named.add(cause.phase)
                 yield self._spike(lost, cause, cost)
 
@@ -214,7 +220,7 @@ class SteadySteps:
         )
         return Ranked(finding)
 
-    def _explain(self, ns: Floats, columns: Flags) -> None:
+    def explain(self, ns: Floats, columns: Flags) -> None:
         held = self.ns[:, :, columns]
         self.ns[:, :, columns] = held * (1 - ns / held.sum(2).clip(1)).clip(0)[:, :, None]
 
