@@ -93,6 +93,7 @@ def pipeline(
 
 
 BETWEEN = {"fetch": "between"}
+BUFFERS = {"buffers": True}
 SKEWED = {"skew": 0.05}
 NO_COLLECTIVES = {"collectives": False}
 TENTHS, AFTER_TENTHS = (9, 19, 29), (10, 20, 30)
@@ -113,6 +114,9 @@ CASES = {
     "straggler between steps": straggler("logging", 1, UNTRACED),
     "straggler with no collectives": straggler("data", 1, options=NO_COLLECTIVES),
     "straggler with a skewed clock": straggler("forward", 0, options=SKEWED),
+    "straggler with buffers to broadcast": straggler("data", 0, ranks=3, options=BUFFERS),
+    "straggler that buffers are sent to": straggler("data", 1, ranks=3, options=BUFFERS),
+    "straggler at an untraced gather": straggler("data", 1, options={"gather": True}),
     "straggler every third step": once(
         "straggler", Fault("data", 0.06, (1,), tuple(range(0, STEPS, 3)))
     ),

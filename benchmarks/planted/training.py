@@ -105,7 +105,10 @@ class Rank:
                 this.work("checkpoint")
                 return int, ()
 
-        network = torch.nn.parallel.DistributedDataParallel(Network(8, 1))
+        network = Network(8, 1)
+        if options.get("buffers"):  # as BatchNorm has
+            network.register_buffer("mean", torch.zeros(8))
+        network = torch.nn.parallel.DistributedDataParallel(network)
         if options.get("collectives", True) and not self.probes:
             instrument_ddp(network)
         optimizer = Optimizer(network.parameters(), lr=0.1)
@@ -126,6 +129,8 @@ class Rank:
                 if fetch == "within":
                     with self.mark("data"):
                         batch = next(batches)
+                if options.get("gather"):
+                    dist.all_gather_object([None] * self.case.ranks, len(batch))
                 with self.mark("forward"):
                     loss = network(batch).sum()
                 self.work("gc")

@@ -71,16 +71,18 @@ def analyse(
     found: list[Ranked] = []
 
     costs = between = loops = None
+    all_points = points
     if len(steps.rows):
         kinds = phases.kinds(table)
         loops = foreground.find(table, steps, kinds)
         unrecorded = barriers.find(table, steps, loops)
         between = barriers.followed(foreground.between_steps(table, loops), unrecorded)
+        all_points = barriers.among(points, unrecorded)
         costs = StepCosts(table, Timeline(table, steps, loops, kinds, points, unrecorded))
         found += findings.of_steps(costs)
     causes = Causes(table, points, between)
     paths = critical_path.find(table, causes, between)
-    late, lateness = stragglers.among_ranks(table, steps, points, self_ns)
+    late, lateness = stragglers.among_ranks(table, steps, all_points, self_ns)
     late += stragglers.among_branches(table, self_ns)
     report = Report(
         span_count=table.size,

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from otelbridge.analysis import thresholds
-from otelbridge.analysis.arrays import NONE, Finishes, Ints, best, run_starts
+from otelbridge.analysis.arrays import NONE, Finishes, Ints, best, grouped, ordinals, run_starts
 from otelbridge.analysis.foreground import Loops
-from otelbridge.analysis.sync_points import Steps
+from otelbridge.analysis.sync_points import Steps, SyncPoints
 from otelbridge.analysis.table import Edges, Table
 
 
 class Barriers(NamedTuple):
     """An entry for each rank at each of them, the rank that was waited for included."""
 
-    step: Ints  # the row of the rank's step that came next
+    resumed: Ints  # the row of the step or phase with which the rank went on
     point: Ints
     arrival: Ints
     awaited: Ints  # the row of the span that ended last
@@ -24,29 +24,40 @@ class Barriers(NamedTuple):
 
 def find(table: Table, steps: Steps, loops: Loops) -> Barriers:
     """Ranks that did nothing traced during one rank's long span, and went on soon after it."""
-    rows, lane = loops.steps, loops.lane[loops.steps]
-    work = np.flatnonzero(loops.foreground)
-    latest = Finishes(work, loops.lane[work], table.end[work]).last_by(lane, table.start[rows])
-    since = np.where(
-        run_starts(lane), table.start[work].min(initial=2**62), table.start[np.roll(rows, 1)]
-    )
-    since = np.minimum(since, table.start[rows])
-    known = (latest != NONE) & (table.end[latest] >= since)
-    arrival = np.where(known, table.end[latest], since)
+    work, own = np.flatnonzero(loops.foreground), loops.steps
+    first = run_starts(loops.lane[own])
+    began = np.minimum(table.start[work].min(initial=2**62), table.start[own])
+    phases = work[np.append(table.flags(own), False)[table.parent[work]]]
+    rows = np.append(own, phases)
+    step_start = table.start[table.parent[phases]]
+    since = np.append(np.where(first, began, table.start[np.roll(own, 1)]), step_start)
     # A step with no span of its own is all work, as far as anyone can tell.
-    arrival = np.where(known | run_starts(lane), arrival, table.end[np.roll(rows, 1)])
+    otherwise = np.append(np.where(first, began, table.end[np.roll(own, 1)]), step_start)
+    ends = Finishes(work, loops.lane[work], table.end[work])
+    latest = ends.last_by(loops.lane[rows], table.start[rows])
+    known = (latest != NONE) & (latest != rows) & (table.end[latest] > since)
+    arrival = np.where(known, table.end[latest], otherwise)
 
-    point = steps.of_trace[table.trace[rows]]
-    last = best(point, len(steps.numbers), np.where(known, arrival, -(2**62)))[point]
+    name = np.append(np.full(len(own), NONE), table.name[phases])
+    series = grouped(steps.of_trace[table.trace[rows]], name)
+    point = grouped(series, ordinals(grouped(series, loops.lane[rows]), table.start[rows]))
+    last = best(point, int(point.max()) + 1, np.where(known, arrival, -(2**62)))[point]
     waited, after = arrival[last] - arrival, table.start[rows] - arrival[last]
-    held = known[last] & (waited >= thresholds.SPIKE_NS) & (after >= 0) & (after < waited // 2)
+    long = max(thresholds.LATE * float(np.median(table.duration[own])), 1)
+    held = known[last] & (waited >= long) & (after >= 0) & (after < waited // 2)
     held &= table.duration[latest[last]] >= waited // 2
-    kept = held | np.isin(np.arange(len(rows)), last[held])
-    return Barriers(rows[kept], point[kept], arrival[kept], latest[last[kept]])
+    held[last[held]] = True
+    return Barriers(rows[held], point[held], arrival[held], latest[last[held]])
+
+
+def among(points: SyncPoints, barriers: Barriers) -> SyncPoints:
+    point = np.append(points.point, barriers.point + len(points.row))
+    arrival = np.append(points.arrival, barriers.arrival)
+    return SyncPoints.of(np.append(points.row, barriers.resumed), point, arrival)
 
 
 def followed(between: Edges, barriers: Barriers) -> Edges:
     """Adds to the order of spans between steps that each rank went on after the one it awaited."""
-    others = ~np.isin(between.source, barriers.step)
-    source = np.append(between.source[others], barriers.step)
+    others = ~np.isin(between.source, barriers.resumed)
+    source = np.append(between.source[others], barriers.resumed)
     return Edges(source, np.append(between.target[others], barriers.awaited))

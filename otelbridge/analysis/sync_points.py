@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from otelbridge import cards, model
-from otelbridge.analysis import roles
+from otelbridge.analysis import roles, thresholds
 from otelbridge.analysis.arrays import (
     NONE,
     Flags,
@@ -23,6 +23,7 @@ from otelbridge.analysis.arrays import (
 from otelbridge.analysis.table import Edges, Table, whole
 
 _PROCESS_GROUP = "Process Group Ranks"  # torch.profiler's argument
+_FORWARD = r"(?i)(.*[^a-z])?(forward|fwd)([^a-z].*)?$"
 _BACKWARD = r"(?i)(.*[^a-z])?(backward|bwd)([^a-z].*)?$"
 _TOGETHER = 4  # ranks left a span together if their ends are this much closer than their starts
 
@@ -100,7 +101,26 @@ def of_ranks(table: Table, steps: Steps, recorded: SyncPoints) -> SyncPoints:
         rows = np.append(found.row, alike.row[implied])
         point = np.append(found.point, alike.point[implied] + len(found.row))
         found = SyncPoints.of(rows, point, table.start[rows])
-    return found
+    broadcasts = _buffer_broadcasts(table, steps, found)
+    rows = np.append(found.row, broadcasts.row)
+    point = np.append(found.point, broadcasts.point + len(found.row))
+    return SyncPoints.of(rows, point, table.start[rows])
+
+
+def _buffer_broadcasts(table: Table, steps: Steps, known: SyncPoints) -> SyncPoints:
+    """DDP begins a forward pass by sending the model's buffers, and no span records that.
+
+    A rank waited there if it entered well before the last one and still left with it.
+    """
+    in_step = np.append(table.flags(steps.rows), False)[table.parent]
+    holds_one = np.isin(np.arange(table.size), np.append(known.row, table.parent[known.row]))
+    alike = _same_call(table, steps, np.flatnonzero(table.named(_FORWARD) & in_step & ~holds_one))
+    row, last = alike.row, alike.row[alike.last]
+    apart = table.start[last] - table.start[row]
+    waited = abs(table.end[last] - table.end[row]) < apart // _TOGETHER
+    waited &= apart >= thresholds.LATE * table.duration[table.parent[row]]
+    waited[alike.last[waited]] = True
+    return SyncPoints.of(row[waited], alike.point[waited], alike.arrival[waited])
 
 
 def of_backward_passes(table: Table, steps: Steps) -> SyncPoints:

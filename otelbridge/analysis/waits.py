@@ -68,8 +68,16 @@ def find(
     released = np.where(blocked, np.maximum(np.minimum(last, end), arrival), arrival)
     transferred = np.where(collective[row] & ~device[row], np.maximum(end, released), released)
     recorded = row, lane, point, arrival, released, transferred, blocked
-    step, passed = barriers.step, table.end[barriers.awaited]
-    implied = step, lanes[step], barriers.point + size, barriers.arrival, passed, passed, step >= 0
+    resumed, passed = barriers.resumed, table.end[barriers.awaited]
+    implied: tuple[Ints | Flags, ...] = (
+        resumed,
+        lanes[resumed],
+        barriers.point + size,
+        barriers.arrival,
+        passed,
+        passed,
+    )
+    implied += (np.ones(len(resumed), bool),)
     found = Waits._make(map(np.append, recorded, implied))
     order = np.lexsort((found.point, np.append(last, passed)))
     return Waits._make(each[order] for each in found)

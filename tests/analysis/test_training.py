@@ -177,9 +177,9 @@ def test_the_ranks_of_one_slow_host_are_one_finding_and_are_priced_together():
 
 
 def test_stragglers_that_hide_each_other_are_both_named():
-    causes = Cause("straggler", "data", 50, 1), Cause("straggler", "forward", 50, 6)
+    causes = Cause("straggler", "data", 50, 1), Cause("straggler", "backward", 50, 6)
     found = findings_of(Job(ranks=8).spans(*causes))
-    assert {(each.cause, each.rank) for each in found} == {("data", 1), ("forward", 6)}
+    assert {(each.cause, each.rank) for each in found} == {("data", 1), ("backward", 6)}
     assert all(each.cost_ns < 100 * MS and "Without all" in each.text for each in found)
 
 
