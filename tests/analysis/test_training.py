@@ -222,9 +222,9 @@ def test_skewed_clocks_are_measured_and_change_no_finding(collectives):
 
 def test_nodes_whose_steps_are_in_traces_of_their_own_are_still_compared():
     spans = Job().spans(Cause("straggler", "data", 40, 3))
-    for span in spans:
-        span.trace_id += 2**64 * (span.resource[model.RANK] // 2)
-        span.attributes.pop(model.COLLECTIVE_SEQUENCE, None)
+    for each in spans:
+        each.trace_id += 2**64 * (each.resource[model.RANK] // 2)
+        each.attributes.pop(model.COLLECTIVE_SEQUENCE, None)
     [found] = findings_of(spans)
     assert (found.rank, found.cost_ns) == (3, pytest.approx(40 * 40 * MS, rel=0.1))
 
