@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from otelbridge import cards
-from otelbridge.analysis import meetings, roles
+from otelbridge.analysis import roles, sync_points
 from otelbridge.analysis.arrays import (
     NONE,
+    Finishes,
     Ints,
     best,
     covered,
     greatest,
     grouped,
     least,
+    nearest_ancestor,
     numbered,
     totals,
 )
 from otelbridge.analysis.figures import Label, Straggler, label
-from otelbridge.analysis.meetings import Meetings, Steps
+from otelbridge.analysis.sync_points import Steps, SyncPoints
 from otelbridge.analysis.table import Table
 
 _SKEW_ALLOWANCE = 10  # a rank may seem to leave a collective early, by one part in this many
@@ -32,7 +35,7 @@ _Causes = dict[int, tuple[str, int]]  # by party: a name, and the extra time spe
 
 
 class Lateness(NamedTuple):
-    """How long after the first rank each rank arrived; one entry for each rank and meeting."""
+    """How long after the first rank each rank arrived; one entry for each rank and point."""
 
     step: Ints  # an index into `step_numbers`
     rank: Ints
@@ -48,11 +51,11 @@ class _Waits(NamedTuple):
 
 
 def among_ranks(
-    table: Table, steps: Steps, within: Meetings, self_ns: Ints
+    table: Table, steps: Steps, within: SyncPoints, self_ns: Ints
 ) -> tuple[list[Straggler], Lateness]:
-    ends = meetings.at_step_ends(table, steps, within)
+    ends = sync_points.at_step_ends(table, steps, within)
     row = np.append(within.row, ends.row)
-    meeting = np.append(within.meeting, ends.meeting + len(within.row))
+    point = np.append(within.point, ends.point + len(within.row))
     arrival = np.append(within.arrival, ends.arrival)
     last = np.append(within.last, ends.last + len(within.row))
     step = steps.of_trace[table.trace[row]]
@@ -60,7 +63,7 @@ def among_ranks(
     waited = arrival[last] - table.end[row] <= table.duration[row] // _SKEW_ALLOWANCE
     waited[len(within.row) :] = True
     since = np.where(waited, arrival, arrival[last])
-    late_ns = since - least(meeting, since, len(row))[meeting]
+    late_ns = since - least(point, since, len(row))[point]
     stepped = step != NONE
     shown = stepped & waited
     lateness = Lateness(step[shown], table.rank[row][shown], late_ns[shown], steps.numbers)
@@ -68,24 +71,27 @@ def among_ranks(
         return [], lateness
 
     ranks, party = np.unique(table.rank, return_inverse=True)
-    occasion = grouped(step, np.where(stepped, 0, meeting))
+    occasion = grouped(step, np.where(stepped, 0, point))
     waits = _Waits(occasion, party[row[last]], since, arrival[last])
     working = (table.rank != NONE) & ~roles.collective(table) & ~table.flags(within.row)
     working[steps.rows] = False
     own_ns = _until_arrival(table, row, arrival, self_ns)
     causes = _slow_in(table, np.where(working, party, NONE), party[row], own_ns)
-    return _tally("rank", ranks.tolist(), waits, causes), lateness
+    rows = _tally("rank", ranks.tolist(), waits, causes)
+    _keep_causes_that_came_first(table, rows, row[last], arrival[last] - since, own_ns)
+    return rows, lateness
 
 
 def among_branches(table: Table, self_ns: Ints) -> list[Straggler]:
-    merges = meetings.of_branches(table)
+    merges = sync_points.of_branches(table)
     if not len(merges.row):
         return []
     party, sub_ids = numbered(map(label, table.values(merges.row, cards.SUB_ID)))
-    waits = _Waits(merges.meeting, party[merges.last], merges.arrival, merges.arrival[merges.last])
+    waits = _Waits(merges.point, party[merges.last], merges.arrival, merges.arrival[merges.last])
     of_branch = np.full(table.size + 1, NONE)  # the extra entry is for spans without a parent
     of_branch[merges.row] = party
-    causes = _slow_in(table, of_branch[table.parent], party, self_ns)
+    branch = np.append(nearest_ancestor(table.parent, table.flags(merges.row)), NONE)[table.parent]
+    causes = _slow_in(table, of_branch[branch], party, self_ns)
     return _tally("branch", sub_ids, waits, causes)
 
 
@@ -111,11 +117,36 @@ def _tally(
     return rows
 
 
+def _keep_causes_that_came_first(
+    table: Table, found: list[Straggler], late: Ints, waited: Ints, own_ns: Ints
+) -> None:
+    """A cause must have run shortly before the arrivals for which others waited."""
+    named = {(each.id, each.slow_in): each for each in found if each.slow_in is not None}
+    late, waited = late[waited > 0], waited[waited > 0]
+    wanted = {name for _, name in named}
+    names = [at for at, name in enumerate(table.names) if name in wanted]
+    rows = np.flatnonzero(np.isin(table.name, names) & (table.rank != NONE))
+    rank = grouped(table.rank)
+    arrivals = Finishes(np.arange(len(late)), rank[late], table.end[late])
+    following = arrivals.first_from(rank[rows], table.start[rows])
+    rows, following = rows[following != NONE], following[following != NONE]
+    pair = grouped(following, table.name[rows])
+    first = best(pair, int(pair.max(initial=NONE)) + 1, own_ns[rows])
+    spent = np.minimum(np.bincount(pair, own_ns[rows]), waited[following[first]])
+    explained: Counter[tuple[Label, str | None]] = Counter()
+    for row, ns in zip(rows[first].tolist(), spent.tolist(), strict=True):
+        explained[int(table.rank[row]), table.names[table.name[row]]] += ns
+    for key, each in named.items():
+        if explained[key] * _EXPLAINS < each.wait_ns:
+            each.slow_in = None
+
+
 def _until_arrival(table: Table, rows: Ints, arrival: Ints, self_ns: Ints) -> Ints:
-    """Self times, but a span stops counting when its rank arrives: from then on it waits."""
-    place = grouped(table.trace, table.rank)
+    """Self times until the rank arrives, as a cause lies before the wait that it explains."""
+    place, rank = grouped(table.trace, table.rank), grouped(table.rank)
     arrived = greatest(place[rows], arrival, table.size)[place].clip(table.start, table.end)
-    return np.where(arrived > table.start, np.minimum(self_ns, arrived - table.start), self_ns)
+    own = np.where(arrived > table.start, np.minimum(self_ns, arrived - table.start), self_ns)
+    return own * (table.start < greatest(rank[rows], arrival, table.size)[rank])
 
 
 def _slow_in(table: Table, party: Ints, attendance: Ints, self_ns: Ints) -> _Causes:
