@@ -6,8 +6,8 @@ from the job's handler can appear inside our own `try` blocks. It must reach the
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import os
-import signal
 import traceback
 from contextlib import AbstractContextManager
 from itertools import pairwise
@@ -27,7 +27,8 @@ def _is_handler(frame: FrameType, interrupted: FrameType) -> bool:
         arguments = value[-1:] if type(value) is tuple else (value,)
         if any(argument is interrupted for argument in arguments):
             return True
-    handlers = map(signal.getsignal, signal.valid_signals())
+    # `signal.getsignal` has a `try` block of its own, where another such exception would be lost.
+    handlers = map(_signal.getsignal, range(1, _signal.NSIG))
     return any(getattr(handler, "__code__", None) is frame.f_code for handler in handlers)
 
 

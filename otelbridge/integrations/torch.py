@@ -11,6 +11,7 @@ from typing import Any
 
 from otelbridge.core.state import SPANS
 from otelbridge.integrations._common import export, require
+from otelbridge.interrupts import reraise_if_from_signal
 from otelbridge.notices import log, warn_once
 
 require("torch")
@@ -40,6 +41,7 @@ def trace_handler(dir_name: str | os.PathLike[str] | None = None) -> Callable[[A
                 profiler.export_chrome_trace(str(path))
                 export(placed_under_steps(chrome_spans(path.read_bytes())))
         except Exception as error:
+            reraise_if_from_signal(error)
             log.warning("otelbridge: one profile was not exported: %r", error)
 
     return handle

@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from otelbridge.config import Resolver
 from otelbridge.formats.values import text
+from otelbridge.interrupts import reraise_if_from_signal
 from otelbridge.model import THREAD_NAME, TRACK, Span
 from otelbridge.notices import Notices, log
 from otelbridge.sdk.rotation import RotatingTrace
@@ -72,6 +73,7 @@ class ChromeTraceSpanExporter(SpanExporter):
                 raise OSError("it was shut down")
             self._trace.write([*map(self._convert, spans)])
         except Exception as error:
+            reraise_if_from_signal(error)
             self._dropped += len(spans)
             self._notices.warn("write", "spans are not reaching %s: %s", self.path, error)
             return False
@@ -131,6 +133,7 @@ class FallbackSpanExporter(SpanExporter):
             if self._primary.export(spans) is SpanExportResult.SUCCESS:
                 return SpanExportResult.SUCCESS
         except Exception as error:
+            reraise_if_from_signal(error)
             log.debug("otelbridge: the primary exporter raised %s", type(error).__name__)
         try:
             with self._mutex:

@@ -11,6 +11,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from otelbridge.formats.values import plain_attributes, text
+from otelbridge.interrupts import reraise_if_from_signal
 from otelbridge.model import (
     KINDS,
     NOTHING_DROPPED,
@@ -193,6 +194,7 @@ class Guarded(sdk.SpanProcessor):
                 if call := getattr(processor, method, None):
                     succeeded &= call(*arguments, **options) is not False
             except Exception as error:
+                reraise_if_from_signal(error)
                 succeeded = False
                 name = type(processor).__name__
                 warn_once((name, method), "%s.%s raised %r", name, method, error)

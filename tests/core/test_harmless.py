@@ -51,7 +51,7 @@ def test_every_exception_from_a_signal_handler_reaches_the_job(kind):
     done = jobs.run(
         f"""
         import random
-        bridge = configure(max_disk_bytes=4 << 20, chrome="off")
+        bridge = configure(chrome="off")
         timeline, timer, plan = Timeline(0, keep=0), TimerStat(name="t"), random.Random(0)
         raised = caught = 0
 
@@ -78,7 +78,7 @@ def test_every_exception_from_a_signal_handler_reaches_the_job(kind):
         """
     )
     assert done.stdout == "1000 1000\n"
-    assert "preempted" not in done.stderr
+    assert done.stderr == ""
 
 
 def test_gevent_may_patch_before_or_after_configure(http_receiver):

@@ -1,0 +1,150 @@
+"""A trace directory on FUSE, which stands in for NFS or Lustre. Its server can stall and vanish."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+import otelbridge
+from tests.core.helpers import WORK, chrome_spans, ids_of, printed_ids
+from tests.support import jobs, needs
+from tests.support.receiver import wait_until
+
+SERVER = Path("server/traces")  # This is what another client of the filesystem sees.
+NO_FLOCK = """
+import errno, fcntl, os
+def flock(descriptor, operation, real=fcntl.flock):
+    if "/shared" in os.readlink(f"/proc/self/fd/{descriptor}"):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+    real(descriptor, operation)
+fcntl.flock = flock
+"""
+
+
+class Cluster:
+    def __init__(self, server):
+        self.server = server
+
+    def start(self, *arguments, node="a", receiver=None, **variables):
+        """Each node has a temporary directory of its own."""
+        scratch = Path(f"node-{node}").absolute()
+        scratch.mkdir(exist_ok=True)
+        enter = [needs.program("nsenter"), f"--target={self.server.pid}", "--mount"]
+        variables |= {"TMPDIR": scratch, "OTELBRIDGE_TRACE_DIR": "shared/traces"}
+        return subprocess.Popen(
+            [*enter, "env", f"--chdir={Path.cwd()}", sys.executable, *arguments],
+            env=jobs.environment(receiver, **variables),
+            **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
+            text=True,
+        )
+
+    def run(self, *arguments, status=0, **options):
+        with self.start(*arguments, **options) as job:
+            out, errors = job.communicate(timeout=100)
+        assert job.returncode == status, errors
+        return out, errors
+
+
+@pytest.fixture
+def cluster():
+    os.mkdir("server"), os.mkdir("shared")
+    bindfs = [needs.program("bindfs"), "-f", "-o", "attr_timeout=0,entry_timeout=0"]
+    command = [needs.program("unshare"), "--mount", *bindfs, "server", "shared"]
+    if os.geteuid():
+        pytest.skip("mounting needs root")
+    with subprocess.Popen(command) as server:
+        mounts = Path(f"/proc/{server.pid}/mountinfo")
+        wait_until(lambda: f"{Path.cwd()}/shared" in mounts.read_text())
+        yield Cluster(server)
+        server.kill()
+
+
+def until_ready(job):
+    return "".join(iter(job.stdout.readline, "ready\n"))
+
+
+def files_on(node):
+    return [path for path in Path(f"node-{node}").rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize(
+    ("prelude", "to_files"), [("", True), (NO_FLOCK, False)], ids=["files", "no flock"]
+)
+def test_a_killed_node_has_left_its_spans_for_send(cluster, http_receiver, prelude, to_files):
+    source = """
+        configure()
+        Timeline(0).start("stuck")
+        if not os.fork():
+            work(2000)
+            os._exit(0)
+        os.wait()
+        print("ready", flush=True)
+        input()
+    """
+    chrome = "fallback" if to_files else "off"
+    http_receiver.stop()
+    options = {"OTELBRIDGE_CHROME": chrome, "receiver": None if to_files else http_receiver}
+    with cluster.start(jobs.script(WORK + source, prelude), **options) as job:
+        ids = printed_ids(until_ready(job))
+        assert "/shared/" not in Path(f"/proc/{job.pid}/maps").read_text()
+        wait_until(lambda: SERVER.exists() and len(seen_on_server()) == len(ids) + 1)
+        job.kill()
+    shutil.rmtree("node-a")
+    http_receiver.start()
+    cli = jobs.script("from otelbridge.cli import main; main()", prelude)
+    cluster.run(cli, "send", "shared/traces", node="login", receiver=http_receiver)
+    assert http_receiver.named("stuck")[0].attributes["otelbridge.unfinished"]
+    assert ids_of(http_receiver.named("work")) == ids
+    assert not (SERVER / "journal").exists()
+
+
+def seen_on_server():
+    with suppress(OSError, ValueError):  # The files are changing as they are read.
+        return {span.span_id for span in otelbridge.read(SERVER)}
+    return set()
+
+
+def test_a_finished_job_leaves_only_its_trace(cluster):
+    out, errors = cluster.run(jobs.script(WORK + "\n        configure()\n        work(2000)"))
+    assert (ids_of(chrome_spans(directory=SERVER)), errors) == (printed_ids(out), "")
+    assert ([path.suffix for path in SERVER.iterdir()], files_on("a")) == ([".json"], [])
+
+
+def test_a_backlog_goes_on_from_another_node(cluster, http_receiver):
+    http_receiver.stop()
+    job = jobs.script(WORK + "\n        configure()\n        work(500)")
+    first, _ = cluster.run(job, receiver=http_receiver)
+    assert files_on("a") == []
+    http_receiver.start()
+    second, _ = cluster.run(job, node="b", receiver=http_receiver)
+    assert http_receiver.ids() == printed_ids(first + second)
+    assert (http_receiver.timer_count(), list(SERVER.iterdir()), files_on("b")) == (1000, [], [])
+
+
+@pytest.mark.parametrize("fault", ["stall", "removal"])
+def test_a_fault_of_the_server_neither_stops_nor_kills_the_job(cluster, http_receiver, fault):
+    source = """
+        bridge = configure()
+        bridge.flush()
+        print("ready", flush=True)
+        input()
+        work(3000)
+        print("ready", flush=True)
+        input()
+    """
+    with cluster.start(jobs.script(WORK + source), receiver=http_receiver) as job:
+        until_ready(job)
+        cluster.server.send_signal(signal.SIGSTOP) if fault == "stall" else shutil.rmtree(SERVER)
+        try:
+            print(file=job.stdin, flush=True)
+            ids = printed_ids(until_ready(job))
+            wait_until(lambda: http_receiver.ids() == ids)
+        finally:
+            cluster.server.send_signal(signal.SIGCONT)
+        job.communicate("\n")
+    assert job.returncode == 0
