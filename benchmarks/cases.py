@@ -9,6 +9,7 @@ import os
 import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 CASES = {}
@@ -79,12 +80,13 @@ def _sdk_blocks(tracer):
     return loop
 
 
-def _stock(make_loop):
+def _stock(make_loop, processor=None):
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.trace import TracerProvider, export
 
     provider = TracerProvider()
-    provider.add_span_processor(export.BatchSpanProcessor(OTLPSpanExporter(), max_queue_size=10**7))
+    processor = processor or partial(export.BatchSpanProcessor, max_queue_size=10**7)
+    provider.add_span_processor(processor(OTLPSpanExporter()))
     tracer = provider.get_tracer("benchmark")
     with tracer.start_as_current_span("parent"):
         yield make_loop(tracer), provider.force_flush
@@ -135,6 +137,13 @@ def sdk_through_us():
     from opentelemetry import trace
 
     return _bridged(lambda *_: _sdk_spans(trace.get_tracer("benchmark")))
+
+
+@case
+def durable_span():
+    from otelbridge import DurableSpanProcessor
+
+    return _stock(_sdk_spans, DurableSpanProcessor)
 
 
 @case

@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from opentelemetry import trace
 
@@ -25,8 +26,10 @@ def set_up(side):
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.trace import TracerProvider, export
 
-    provider = TracerProvider()
-    provider.add_span_processor(export.BatchSpanProcessor(OTLPSpanExporter()))
+    provider, processor = TracerProvider(), export.BatchSpanProcessor
+    if side == "durable":
+        from otelbridge import DurableSpanProcessor as processor
+    provider.add_span_processor(processor(OTLPSpanExporter()))
     trace.set_tracer_provider(provider)
 
 
@@ -75,11 +78,18 @@ def outcome(side, fault):
         command = "-m", "benchmarks.faults", side, *fault
         return python(*command, url=url, check=False, OTELBRIDGE_TRACE_DIR=trace_dir)
 
+    def wait_for_watchers():
+        from otelbridge.journal.spool import Spool
+
+        for spool in Spool.all_in(Path(trace_dir)):
+            spool.wait_for_watcher()
+
     _, expected, conditions = FAULTS[fault]
     with tempfile.TemporaryDirectory() as trace_dir:
         with endpoint(**conditions or {}) as url:
-            printed = None if conditions is None else job(url, fault)
-            ended, count = time.time(), arrived(url)["spans"]
+            printed, ended = None if conditions is None else job(url, fault), time.time()
+            wait_for_watchers()
+            count = arrived(url)["spans"]
         if printed is None:
             printed, ended = job(url, fault), time.time()
         with endpoint(port=int(url.rpartition(":")[2])):
@@ -98,5 +108,10 @@ if __name__ == "__main__":
             print(time.time())
     else:
         print(machine(), end="\n\n")
-        rows = [[fault, outcome("stock", fault), outcome("otelbridge", fault)] for fault in FAULTS]
-        table(["Fault", "Stock SDK", "otelbridge"], rows)
+        sides = {
+            "stock": "Stock SDK",
+            "otelbridge": "otelbridge",
+            "durable": "`DurableSpanProcessor`",
+        }
+        rows = [[fault, *(outcome(side, fault) for side in sides)] for fault in FAULTS]
+        table(["Fault", *sides.values()], rows)

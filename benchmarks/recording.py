@@ -18,6 +18,7 @@ ROUNDS = 25
 PLAN = {
     "pair": (80_000, "spans"),
     "stock_span": (5_000, "spans"),
+    "durable_span": (5_000, "spans"),
     "sdk_through_us": (5_000, "spans"),
     "viztracer": (30_000, None),
     "block": (40_000, "spans"),
@@ -54,6 +55,7 @@ COMPARISONS = [
     ("`start` + `end`", "pair", "VizTracer `log_event`", "viztracer"),
     ("`with timer`", "timer", "prometheus_client `Histogram.time()`", "prometheus"),
     ("SDK span through `configure()`", "sdk_through_us", "`BatchSpanProcessor`", "stock_span"),
+    ("`DurableSpanProcessor`", "durable_span", "`BatchSpanProcessor`", "stock_span"),
     ("`start` + `end`, unsampled", "pair_unsampled", "Recorded", "pair"),
     ("`start` + `end`, disabled", "pair_disabled", "Unsampled", "pair_unsampled"),
     ("`TimeCard.record`, 5 a card", "card_request", "SDK `start_as_current_span`", "stock_span"),

@@ -16,7 +16,7 @@ import numpy
 import numpy.fft  # numpy would load these two in the middle of the first request
 import numpy.random
 
-from otelbridge.recorders.timecard import TimeCard, TimeCardList, TimeCardSummary
+from otelbridge.recorders.timecard import TimeCard, TimeCardList
 from otelbridge.recorders.timeline import Timeline
 from otelbridge.recorders.timers import TimerCollection
 
@@ -90,7 +90,7 @@ def _serve(stage: Callable[[Queue, Queue], None], ready: Any, inbox: Queue, outb
     stage(inbox, outbox)
 
 
-def run() -> TimeCardSummary:
+def run() -> None:
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
     context = multiprocessing.get_context("spawn")
@@ -109,7 +109,6 @@ def run() -> TimeCardSummary:
         worker.start()
     ready.wait(_TIMEOUT_S)
 
-    summary = TimeCardSummary()
     for first in range(0, REQUESTS, _BATCH):
         for number in range(first, first + _BATCH):
             card = TimeCard(number)
@@ -118,8 +117,7 @@ def run() -> TimeCardSummary:
         for _ in range(_BATCH):
             card, _label = queues[-1].get(timeout=_TIMEOUT_S)
             card.record("reply")
-            summary.register(card)
+            card.finish()
     queues[0].put(None)
     for worker in workers:
         worker.join()
-    return summary

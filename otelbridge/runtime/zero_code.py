@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from otelbridge.config import IN_PROCESS, Destination, environment, otlp_option
+from otelbridge.config import IN_PROCESS, PROTOCOLS, Destination, environment, otlp_option
 from otelbridge.core import spans
 from otelbridge.core.state import SPANS
 from otelbridge.notices import warn_once
@@ -71,7 +71,9 @@ def after_instrumenting() -> None:
         providers.remove(provider, each)
     processor.join(provider).is_exporter = True
     # The distribution has made gRPC the default protocol, which is no wish of the user's.
-    configure(**{"protocol": endpoint.protocol if endpoint else None, **(settings or {})})
+    settings = settings or {}
+    protocol = PROTOCOLS[0] if "endpoint" in settings else endpoint and endpoint.protocol
+    configure(**{"protocol": protocol, **settings})
     if run and run.settings.metrics and not _is_named(run.settings.metrics):
         from otelbridge.sdk import metrics
 

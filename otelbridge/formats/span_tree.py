@@ -15,14 +15,13 @@ from otelbridge.model import (
     ENCLOSING,
     LINK_KIND,
     PREVIOUS_PART,
+    SOURCE_ID,
     STEP,
     TRACK,
     Attributes,
     Link,
     Span,
 )
-
-SOURCE_ID = "otelbridge.source.id"  # keeps apart the processes of files that name no host or rank
 
 Column = NDArray[np.int64]
 NONE = -1
@@ -59,7 +58,7 @@ def column(values: Sequence[int]) -> Column:
     return np.asarray(values, dtype=np.int64)
 
 
-class Forest:
+class SpanTree:
     """Call `nest`, `link` and `divide_into_steps` as needed, in that order, and then `spans`."""
 
     def __init__(self, slices: Slices, lanes: Sequence[Lane]) -> None:
