@@ -39,7 +39,7 @@ groups:
       - record: run:otelbridge_stage_duration_seconds:p99
         expr: histogram_quantile(0.99, run:otelbridge_stage_duration_seconds_bucket:rate5m) >= 0
 
-  # While the Collector itself is down these cannot arrive, so alert on the Collector's own `up` too.
+  # While the Collector itself is down these cannot arrive, so alert on its own `up` too.
   - name: otelbridge-health
     rules:
       - alert: OtelbridgeBacklog

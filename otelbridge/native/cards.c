@@ -9,7 +9,9 @@ static struct { Py_ssize_t span_id, sub_id; } BRANCH;
 static struct { Py_ssize_t exemplar_due_ns, name, series, slowest_ns; } STAGE;
 static struct { Py_ssize_t count, last_ns, series; } TICKS;
 static struct { Py_ssize_t details, sampled, text; } TRACE;
-static struct { PyObject *strand, *trace, *notes, *histograms, *timings, *loose_ends, *repeats; } NAME;
+static struct {
+    PyObject *strand, *trace, *notes, *histograms, *timings, *loose_ends, *repeats;
+} NAME;
 static struct { PyObject *record, *tick; } original;
 static Py_ssize_t stages_slot, ticks_slot, span_ids_slot;
 static PyObject *Strand, *Branch, *Stage, *Ticks, *Trace, *Notes, *Histograms;
@@ -41,7 +43,8 @@ static bool put_sample(Buffer *line, PyObject *series, int64_t now, int64_t dura
     return ok;
 }
 
-#define ATTRIBUTE(key, value) (PUT_LITERAL(line, ",\"otelbridge." key "\":"), put_scalar(line, value))
+#define ATTRIBUTE(key, value) \
+    (PUT_LITERAL(line, ",\"otelbridge." key "\":"), put_scalar(line, value))
 
 static bool put_stage(Buffer *line, PyObject *strand, PyObject *trace, PyObject *name,
                       PyObject *key, PyObject *span_id, int64_t start_ns, int64_t duration) {
@@ -50,7 +53,8 @@ static bool put_stage(Buffer *line, PyObject *strand, PyObject *trace, PyObject 
     PyObject *root_id = SLOT(strand, STRAND.root_id), *details = SLOT(trace, TRACE.details);
     int64_t root;
     if (!IS(Tuple, branches) || !IS(Unicode, card_name) || !as_int64(root_id, &root)) return false;
-    if (PyTuple_GET_SIZE(branches)) branch = PyTuple_GET_ITEM(branches, PyTuple_GET_SIZE(branches) - 1);
+    Py_ssize_t depth = PyTuple_GET_SIZE(branches);
+    if (depth) branch = PyTuple_GET_ITEM(branches, depth - 1);
     if (branch && !IS_A(Branch, branch)) return false;
     bool ok = true;
     put_signed(line, duration);
@@ -60,7 +64,8 @@ static bool put_stage(Buffer *line, PyObject *strand, PyObject *trace, PyObject 
     put_byte(line, ','), ok &= put_scalar(line, name);
     /* The exporters' quick path wants the track in its own field, and not among the attributes. */
     PUT_LITERAL(line, ",\"stages\","), put_signed(line, start_ns);
-    PUT_LITERAL(line, ",{\"otelbridge.stage.from\":"), ok &= put_scalar(line, SLOT(strand, STRAND.key));
+    PUT_LITERAL(line, ",{\"otelbridge.stage.from\":");
+    ok &= put_scalar(line, SLOT(strand, STRAND.key));
     ok &= ATTRIBUTE("stage.to", key);
     if (gpu != Py_None) ok &= ATTRIBUTE("gpu", gpu);
     if (PyUnicode_Compare(card_name, default_name)) ok &= ATTRIBUTE("card.name", card_name);
@@ -123,7 +128,8 @@ static bool note_timing(PyObject *fields, PyObject *timings, PyObject *key, int6
     PyObject *seconds = PyFloat_FromDouble((double)now / 1e9);
     bool ok = seconds && PyObject_SetItem(timings, key, seconds) == 0;
     Py_XDECREF(seconds);
-    return ok && (PyDict_GET_SIZE(timings) > before || !PyDict_SetItem(fields, NAME.repeats, Py_True));
+    bool is_new = PyDict_GET_SIZE(timings) > before;
+    return ok && (is_new || !PyDict_SetItem(fields, NAME.repeats, Py_True));
 }
 
 static METHOD(record) {
@@ -168,7 +174,8 @@ static METHOD(tick) {
     if (!each || !as_int64(SLOT(each, TICKS.count), &seen) || seen == INT64_MAX ||
         !as_int64(SLOT(each, TICKS.last_ns), &last) || last < 0 || last > now)
         return call_original(original.tick, self, args, count, keywords);
-    if (!store_int(each, TICKS.count, seen + 1) || !store_int(each, TICKS.last_ns, now)) return NULL;
+    if (!store_int(each, TICKS.count, seen + 1) || !store_int(each, TICKS.last_ns, now))
+        return NULL;
     Buffer line;
     buffer_init(&line);
     bool is_whole = put_sample(&line, SLOT(each, TICKS.series), now, now - last);
