@@ -49,8 +49,8 @@ class Analysis(NamedTuple):
     table: Table
     paths: critical_path.Paths
     lateness: stragglers.Lateness
-    costs: StepCosts | None  # None without steps
-    warnings: list[str]  # about spans that were set aside
+    costs: StepCosts | None  # It is None for a run without steps.
+    warnings: list[str]  # They describe the spans that were set aside.
 
 
 def analyse(
@@ -61,7 +61,7 @@ def analyse(
     by: str | None = None,
     read_at_ns: int | None = None,
 ) -> Analysis:
-    """`read_at_ns` is when reading began: a span that is open after that is in a live process."""
+    """A span that is still open after `read_at_ns`, when reading began, is in a live process."""
     before = None if baseline is None else analyse(baseline)
     table, run_id, said, warnings = _chosen(spans, run)
     steps = sync_points.steps(table)
@@ -122,7 +122,7 @@ def analyse(
 
 
 def of_run(spans: Iterable[Span], run: str | None) -> tuple[Table, str | None, list[str]]:
-    """The spans of one launch or of all, its id, and a line about the choice."""
+    """The spans of the chosen launches, the launch's id, and a note about the choice."""
     table = Table(spans)
     processes, run_id, said = launches.choose(table, run)
     if processes is not None:

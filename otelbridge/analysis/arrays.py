@@ -16,7 +16,7 @@ Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Key = TypeVar("Key", bound=Hashable)
 
-NONE = -1  # in a column of row numbers
+NONE = -1  # This stands for "no row" in a column of row numbers.
 
 
 def ints(values: Iterable[int]) -> Ints:
@@ -44,7 +44,7 @@ def grouped(*columns: Ints) -> Ints:
         return np.zeros(0, np.int64)
     lows = [int(column.min()) for column in columns]
     sizes = [int(column.max()) - low + 1 for column, low in zip(columns, lows, strict=True)]
-    if (combinations := math.prod(sizes)) < 2**63:  # Then one sort does, or none.
+    if (combinations := math.prod(sizes)) < 2**63:  # One integer can hold all columns.
         key = np.zeros(len(columns[0]), np.int64)
         for column, low, size in zip(columns, lows, sizes, strict=True):
             key = key * size + (column - low)
@@ -86,7 +86,7 @@ def best(group: Ints, size: int, *scores: Ints) -> Ints:
 
 
 def totals(group: Ints, values: Ints, size: int) -> list[int]:
-    """Exact sums. A few spans that start at zero, not at the epoch, would overflow 64 bits."""
+    """Sums exactly, as a few spans that start at time zero would overflow 64 bits."""
     high, low = np.zeros((2, size), np.int64)
     np.add.at(high, group, values >> 32)
     np.add.at(low, group, values & 0xFFFFFFFF)
@@ -97,7 +97,7 @@ def covered(group: Ints, start: Ints, end: Ints, size: int) -> Ints:
     """The length of the union of each group's intervals."""
     order = np.lexsort((start, group))
     group, start, end = group[order], start[order], end[order]
-    # Ends may be sorted apart from their starts: as many intervals are open at every moment.
+    # Sorting the ends separately does not change how many intervals are open at any moment.
     end = end[np.lexsort((end, group))]
     fresh_from = np.where(run_starts(group), start, np.maximum(start, np.roll(end, 1)))
     lengths = np.zeros(size, np.int64)
@@ -114,7 +114,7 @@ class Finishes:
         self._group = np.append(group[order], NONE)
         self._end = np.append(end[order], 0)
         sizes = np.bincount(group + 1, minlength=1)
-        self._bounds = np.cumsum(np.append(sizes, 0))  # group g lies between [g] and [g + 1]
+        self._bounds = np.cumsum(np.append(sizes, 0))  # Each group starts at its bound.
 
     def last_by(self, group: Ints, time: Ints) -> Ints:
         return self._row_at(self._first_after(group, time) - 1, group)
@@ -152,14 +152,14 @@ class IdIndex:
 
     def find(self, group: Ints, ids: list[int]) -> Ints:
         wanted = np.array(ids, np.uint64)
-        order = np.argsort(wanted)  # searching in order is several times faster
+        order = np.argsort(wanted)  # Searching in sorted order is several times faster.
         places = np.searchsorted(self._sorted_keys, self._keys(group[order], wanted[order]))
         rows = np.empty(len(ids), np.int64)
         rows[order] = self._rows.take(places, mode="clip")
         return np.where((self._ids[rows] == wanted) & (self._group[rows] == group), rows, NONE)
 
     def _keys(self, group: Ints, ids: NDArray[np.uint64]) -> Ints:
-        """An id's place among all ids is small enough to share 64 bits with its group."""
+        """Packs the group with the id's sorted position, which is small enough to share 64 bits."""
         return np.searchsorted(self._sorted_ids, ids) * len(self._ids) + group
 
 
@@ -189,7 +189,7 @@ def medians(group: Ints, values: NDArray[Any], size: int) -> NDArray[Any]:
 
 
 def lower_median(values: NDArray[Any], axis: int = 0) -> Any:
-    """Of two ranks, the quicker one sets the standard."""
+    """Takes the lower middle value, so that the quicker of two ranks sets the standard."""
     middle = (values.shape[axis] - 1) // 2
     return np.partition(values, middle, axis).take(middle, axis)
 

@@ -14,16 +14,16 @@ from otelbridge.analysis.table import Edges, Table
 
 
 class Barriers(NamedTuple):
-    """An entry for each rank at each of them, the rank that was waited for included."""
+    """One entry for each rank at each barrier, including the rank that was waited for."""
 
-    resumed: Ints  # the row of the step or phase with which the rank went on
+    resumed: Ints  # The rank continued with the step or phase in this row.
     point: Ints
     arrival: Ints
-    awaited: Ints  # the row of the span that ended last
+    awaited: Ints  # The span in this row ended last.
 
 
 def find(table: Table, steps: Steps, loops: Loops) -> Barriers:
-    """Ranks that did nothing traced during one rank's long span, and went on soon after it."""
+    """Finds ranks that were idle during another rank's long span, and resumed soon after it."""
     work, own = np.flatnonzero(loops.foreground), loops.steps
     first = run_starts(loops.lane[own])
     began = np.minimum(table.start[work].min(initial=2**62), table.start[own])
@@ -31,7 +31,7 @@ def find(table: Table, steps: Steps, loops: Loops) -> Barriers:
     rows = np.append(own, phases)
     step_start = table.start[table.parent[phases]]
     since = np.append(np.where(first, began, table.start[np.roll(own, 1)]), step_start)
-    # A step with no span of its own is all work, as far as anyone can tell.
+    # A step with no child spans is assumed to be all work.
     otherwise = np.append(np.where(first, began, table.end[np.roll(own, 1)]), step_start)
     ends = Finishes(work, loops.lane[work], table.end[work])
     latest = ends.last_by(loops.lane[rows], table.start[rows])
@@ -57,7 +57,7 @@ def among(points: SyncPoints, barriers: Barriers) -> SyncPoints:
 
 
 def followed(between: Edges, barriers: Barriers) -> Edges:
-    """Adds to the order of spans between steps that each rank went on after the one it awaited."""
+    """Adds an edge from the span with which each rank resumed to the span that it awaited."""
     others = ~np.isin(between.source, barriers.resumed)
     source = np.append(between.source[others], barriers.resumed)
     return Edges(source, np.append(between.target[others], barriers.awaited))

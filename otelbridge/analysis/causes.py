@@ -14,8 +14,8 @@ from otelbridge.analysis.arrays import NONE, Finishes, Flags, Ints, best, groupe
 from otelbridge.analysis.sync_points import SyncPoints
 from otelbridge.analysis.table import Edges, Table
 
-_SKEW_ALLOWANCE = 10  # a child may outlast its parent by one part in this many, and still count
-_SEARCH_DEPTH = 32  # how far below a span the one running at some moment is looked for
+_SKEW_ALLOWANCE = 10  # A child that outlasts its parent by 1/10 of its length still counts.
+_SEARCH_DEPTH = 32  # The search for a running descendant stops at this depth.
 _NEVER = -(2**63)
 
 
@@ -54,9 +54,9 @@ class Causes:
         self._follow_last_arrivals(collectives)
 
     def _parents(self) -> Ints:
-        """What runs beside the code that waits for it moves under that code's span.
+        """Moves each concurrent span under the span of the code that waits for it.
 
-        Collectives do, and so does the backward pass on a GPU, which has a thread of its own.
+        This applies to collectives, and to the backward pass on a GPU, which has its own thread.
         """
         table = self._table
         parent = table.parent.copy()
@@ -65,7 +65,7 @@ class Causes:
         autograd = np.isin(table.track, table.track[roles.backward_op(table) & heads_a_track])
         may_wait = self._counts & ~collective & ~self._device
         self._move_down(parent, autograd & heads_a_track, may_wait & ~heads_a_track)
-        loose = roles.backward_op(table) & (parent == NONE)  # as in a profile with no steps
+        loose = roles.backward_op(table) & (parent == NONE)  # A profile may have no steps.
         self._move_down(parent, loose, may_wait & ~np.isin(table.track, table.track[loose]))
         self._move_down(parent, collective & ~self._device, may_wait)
         return parent
@@ -85,7 +85,7 @@ class Causes:
             parent[moving] = family[moving] = host[fits]
 
     def _early_buckets(self) -> Ints:
-        """A backward pass runs on while gradients are reduced, and waits only for the last."""
+        """The gradient buckets before the last, which the backward pass does not wait for."""
         table = self._table
         rows = table.having(model.COLLECTIVE)
         rows = rows[self._parent[rows] != table.parent[rows]]
@@ -107,7 +107,7 @@ class Causes:
         return np.where(skewed, np.minimum(table.end, limit), table.end)
 
     def _index(self, chosen: Flags, group: Ints) -> Finishes:
-        rows = self._latest_first[chosen[self._latest_first]]  # of two that tie, the longer wins
+        rows = self._latest_first[chosen[self._latest_first]]  # The longer span wins a tie.
         return Finishes(rows, group[rows], self._finish[rows])
 
     def _reached(self, moments: Ints) -> Ints:
@@ -147,7 +147,7 @@ class Causes:
 
         before = ~joins & (start[target] <= start[span])
         rows, target = self._latest(span[before], target[before])
-        running = end[target] > start[rows]  # as when a flow leaves the middle of a slice
+        running = end[target] > start[rows]  # A flow may leave the middle of a slice.
         over = ~running & self._later(rows, target)
         self._start_after(rows[over], target[over], NONE)
         self._start_after(rows[running], *self._within(target[running], start[rows[running]]))
@@ -160,7 +160,7 @@ class Causes:
         return span[chosen], target[chosen]
 
     def _within(self, rows: Ints, time: Ints) -> tuple[Ints, Ints]:
-        """The last moment before `time` on each span's own track, and who has run since."""
+        """The last moment before `time` on each span's own track, and the span running since."""
         table, rows = self._table, rows.copy()
         descending = np.arange(len(rows))
         for _ in range(_SEARCH_DEPTH):
@@ -179,22 +179,22 @@ class Causes:
         self.earlier[table.size :][guessed] = sibling[guessed]
         self.owner[table.size :][guessed & self._device] = NONE
 
-        # A link outranks a guess; but a span cannot start until its own track is free.
+        # A link outranks a guess, but a span cannot start until its own track is free.
         contested = later & linked & (table.track != NONE) & (self.owner[table.size :] == NONE)
         contested &= table.end[sibling] > self._reached(rows + table.size)
-        # A copy that its call waits for is queued behind the kernels of its stream too.
+        # A synchronous copy is also queued behind the kernels of its stream.
         contested |= self._device & linked & (table.track != NONE)
         family = np.where(self._device, NONE, self._family)
-        rivals = np.isin(family, family[contested])
+        peers = np.isin(family, family[contested])
         lane = np.full(table.size, NONE)
-        lane[rivals] = grouped(family[rivals], table.track[rivals])
+        lane[peers] = grouped(family[peers], table.track[peers])
         rows = np.flatnonzero(contested)
-        previous = self._index(self._counts & rivals, lane).last_by(lane[rows], table.start[rows])
+        previous = self._index(self._counts & peers, lane).last_by(lane[rows], table.start[rows])
         chosen = self._later(rows, previous)
         self._start_after(rows[chosen], previous[chosen], NONE)
 
     def _start_after_spawning_thread(self, linked: Flags) -> None:
-        """Work on another thread was set off by whatever its parent's thread was running."""
+        """Attributes work on another thread to whatever its parent's thread was running."""
         table, parent = self._table, self._parent
         spawned = (parent != NONE) & ~linked & (table.track != table.track[parent])
         rows = np.flatnonzero(spawned & (table.process == table.process[parent]))
@@ -214,8 +214,8 @@ class Causes:
         table = self._table
         self._wait_for(collectives.row, collectives.row[collectives.last])
 
-        # A batch may also leave on a timer, or when a worker comes free. It was waiting for its
-        # last member only if that one was already on its way, and the batch left soon after.
+        # A batch may also leave on a timer, or when a worker becomes free. It waited for its last
+        # request only if that request had already begun, and the batch left soon after.
         batches = sync_points.of_batches(table)
         last, full = batches.row[batches.last], batches.arrival[batches.last]
         on_its_way = table.trace_start[table.trace[last]] <= batches.arrival

@@ -41,12 +41,12 @@ def between(baseline: Report, current: Report) -> list[Change]:
 
 
 def comparable(name: str) -> str:
-    """Two profiles seldom cover the same steps."""
+    """Removes the step number from a name, since two profiles seldom cover the same steps."""
     return _STEP_NUMBER.sub("", name)
 
 
 def _timings(report: Report) -> dict[str, Timing]:
-    """Counts and totals only."""
+    """Sums the counts and totals by name, and leaves the percentiles at zero."""
     sums: dict[str, Timing] = {}
     for row in report.spans:
         total = sums.setdefault(comparable(row.name), structs.replace(_ABSENT))

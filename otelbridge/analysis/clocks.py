@@ -16,7 +16,7 @@ from otelbridge.analysis.table import Table
 # Ranks leave these calls at different times.
 _ONE_SIDED = r"(?i).*(broadcast|send|recv)|(\w+:)?(reduce|gather|scatter)$"
 
-_Pairs = dict[tuple[int, int], int]  # how far the second host's clock is ahead of the first's
+_Pairs = dict[tuple[int, int], int]  # A value is how far the second host's clock is ahead.
 
 
 def correct(table: Table, steps: Steps) -> list[ClockOffset]:
@@ -40,7 +40,7 @@ def correct(table: Table, steps: Steps) -> list[ClockOffset]:
 
 
 def _from_collectives(table: Table, steps: Steps, host: Ints) -> _Pairs:
-    """Ranks leave a collective together, however far apart they entered it."""
+    """Estimates offsets from the ends of collectives, which all ranks leave together."""
     points = sync_points.of_collectives(table, steps)
     if not len(points.row):
         points = sync_points.of_backward_passes(table, steps)
@@ -52,7 +52,7 @@ def _from_collectives(table: Table, steps: Steps, host: Ints) -> _Pairs:
 
 
 def _from_calls(table: Table, host: Ints) -> _Pairs:
-    """A server's span lies within its caller's. If it seems not to, it is put in the middle."""
+    """Estimates offsets by centring any server span that lies outside its caller's span."""
     rows = np.flatnonzero((table.parent != NONE) & (host != host[table.parent]))
     rows = rows[~table.has(cards.CARD_ID)[rows]]
     rows = rows[np.array([table.spans[row].kind == "server" for row in rows.tolist()], bool)]
@@ -64,7 +64,7 @@ def _from_calls(table: Table, host: Ints) -> _Pairs:
 
 
 def _steady(first: Ints, second: Ints, ahead: Ints) -> _Pairs:
-    """The median for each pair of hosts, where it stands clear of its own scatter."""
+    """The median offset of each pair of hosts, or zero if it is within the noise."""
     apart = first != second
     pair, hosts = numbered(zip(first[apart].tolist(), second[apart].tolist(), strict=True))
     ahead, size = ahead[apart], len(hosts)

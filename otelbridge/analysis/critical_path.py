@@ -19,7 +19,7 @@ NOTHING_RAN = "(waiting)"
 # A trace has two moments for each span, and its path may run through other traces as well. If each
 # request waits for all earlier ones that is quadratic, so a path that runs this far ends in a wait.
 _MOMENTS_PER_SPAN = 16
-_SPARE = 2_000_000  # shared by all traces
+_SPARE = 2_000_000  # All traces share this extra budget of moments.
 
 
 class Paths(NamedTuple):
@@ -27,7 +27,7 @@ class Paths(NamedTuple):
 
     traces: Ints
     trace: Ints
-    owner: Ints  # a row, or NONE where nothing ran
+    owner: Ints  # It is a row, or NONE where nothing ran.
     start: Ints
     end: Ints
 
@@ -72,7 +72,7 @@ def _segments(table: Table, causes: Causes, rows: Ints, floor: Ints) -> tuple[In
 
 
 def _floors(table: Table, between: Edges | None) -> Ints:
-    """A step's path also covers the spans that ran since the step before it ended."""
+    """Where each trace's path begins. A step's path includes the spans since the last step."""
     floor = table.trace_start.copy()
     if not between or not len(between.source):
         return floor
@@ -90,7 +90,7 @@ def _floors(table: Table, between: Edges | None) -> Ints:
 
 
 def by_name(table: Table, paths: Paths) -> list[PathPart]:
-    """Longest first."""
+    """The critical path's time by span name, longest first."""
     names = [*table.names, NOTHING_RAN, UNTRACED]
     # A step's root is on the path while a late rank has not yet begun its part.
     root = table.has(model.STEP) & ~table.has(model.RANK) & ~roles.imported(table)
@@ -120,7 +120,7 @@ def _own_traces(table: Table) -> Ints:
 
 
 def _walk(causes: Causes, entries: Ints, floors: Ints, limits: Ints) -> tuple[Ints, Ints, Ints]:
-    """Follows causes back from each entry to its floor.
+    """Follows causes back from each entry to its time in `floors`.
 
     Returns the moments passed, the time reached after each, and their number for each entry.
     """
@@ -138,14 +138,14 @@ def _walk(causes: Causes, entries: Ints, floors: Ints, limits: Ints) -> tuple[In
             moments.append(moment)
             cause = earlier[moment]
             if cause == NONE or visitor[cause] == entry:
-                cause = moment + size  # in a cycle of links, a span explains itself
+                cause = moment + size  # A cycle of links is broken at the span's start.
                 if moment >= size or visitor[cause] == entry:
                     moments[-1] = NONE
                     break
             then = time[cause]
             if then <= floor:
                 break
-            if then < now:  # with skewed clocks, a cause can seem to follow its effect
+            if then < now:  # With skewed clocks, a cause can seem to follow its effect.
                 now = then
             reached.append(now)
             moment = cause

@@ -27,7 +27,7 @@ def failed(table: Table) -> Ints:
 
 
 def innermost(table: Table, rows: Ints) -> Ints:
-    """An exception fails every span that it passes through, and counts where it began."""
+    """Keeps the span where each exception began, and drops those that it passed through."""
     passed_on = {
         (parent, message(table.spans[row]))
         for row, parent in zip(rows.tolist(), table.parent[rows].tolist(), strict=True)
@@ -37,7 +37,7 @@ def innermost(table: Table, rows: Ints) -> Ints:
 
 
 def by_message(table: Table, rows: Ints) -> list[Error]:
-    """Most frequent first."""
+    """The errors grouped by span name and message, most frequent first."""
     rows = innermost(table, rows)
     groups: dict[tuple[str, str], list[int]] = defaultdict(list)
     for row in rows[np.argsort(table.end[rows], kind="stable")].tolist():

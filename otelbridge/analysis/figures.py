@@ -1,4 +1,4 @@
-"""What a report says. These are also the rows of `report --json`, so fields are only added."""
+"""The contents of a report. They are also the schema of `report --json`, so only add fields."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Label = int | str | None
 
 
 def label(value: Any) -> Label:
-    """A card's or a branch's id, which users may make of anything."""
+    """Converts a card's or a branch's id, which may be of any type, to a JSON value."""
     return value if value is None or isinstance(value, int | str) else str(value)
 
 
@@ -38,8 +38,8 @@ class Straggler(Struct):
     id: Label
     count: int
     wait_ns: int
-    out_of: int  # steps, collectives or merges
-    slow_in: str | None  # where it spent the most time beyond its peers
+    out_of: int  # This counts steps, collectives or merges.
+    slow_in: str | None  # It exceeded its peers most in the spans of this name.
 
 
 class Overlap(Struct):
@@ -56,7 +56,7 @@ class Unfinished(Struct):
     open_ns: int
     process: str
     rank: int | None
-    inside: list[str] = []  # the open spans around it, outermost first
+    inside: list[str] = []  # These open spans enclose it, outermost first.
     innermost: bool = True
     card_id: Label = None
     last_stage: str | None = None
@@ -70,8 +70,8 @@ class Change(Struct):
     count: int
     baseline_mean_ns: int
     mean_ns: int
-    self_change_ns: int  # what the change cost this run in all; negative for a saving
-    path_change_ns: int  # the same, on the critical path
+    self_change_ns: int  # This is the total cost to this run, and is negative for a saving.
+    path_change_ns: int  # This is the same cost, measured on the critical path.
 
 
 FindingKind = Literal[
@@ -86,13 +86,13 @@ class Finding(Struct):
     rank: int | None = None
     step: int | None = None
     trace_id: str | None = None
-    cost_ns: int | None = None  # how much shorter the run, or all requests, would be without it
+    cost_ns: int | None = None  # The run, or all requests, would be this much shorter without it.
     stack: str | None = None
     advice: str | None = None
-    ranks: list[int] = []  # all those at fault, where they are not all that there are
-    steps: list[int] = []  # all those of a spike
-    waiting: list[int] = []  # the ranks that only wait, in a hang or a failure
-    sequence: int | None = None  # of the collective that they wait in
+    ranks: list[int] = []  # These ranks are at fault. It is empty if all of them are.
+    steps: list[int] = []  # A spike occurred in these steps.
+    waiting: list[int] = []  # These ranks only wait, in a hang or a failure.
+    sequence: int | None = None  # They wait in the collective with this number.
 
 
 class WallPart(Struct):
@@ -107,8 +107,8 @@ class RankWall(Struct):
 
 class Wall(Struct):
     total_ns: int = 0
-    parts: list[WallPart] = []  # the mean over ranks
-    useful_ns: int | None = None  # None without steps
+    parts: list[WallPart] = []  # Each part is the mean over ranks.
+    useful_ns: int | None = None  # It is None for a run without steps.
     ranks: list[RankWall] = []
 
 
@@ -125,7 +125,7 @@ class Error(Struct):
     name: str
     message: str
     count: int
-    trace_id: str  # of the first
+    trace_id: str  # The error first occurred in this trace.
 
 
 class Group(Struct):
@@ -136,14 +136,14 @@ class Group(Struct):
     p95_ns: int
     p99_ns: int
     max_ns: int
-    cause: str | None  # what its requests spend most time in
-    trace_id: str  # of the slowest
+    cause: str | None  # The group's requests spend the most time here.
+    trace_id: str  # This is the trace of the slowest request.
 
 
 class ClockOffset(Struct):
     host: str
     reference: str
-    offset_ns: int  # positive if `host` is ahead
+    offset_ns: int  # It is positive if `host` is ahead.
 
 
 class Typical(Struct):
@@ -156,13 +156,13 @@ class Typical(Struct):
 class Report(Struct, kw_only=True):
     version: int = VERSION
     span_count: int
-    trace_count: int  # of the traces that `critical_path` covers
+    trace_count: int  # Only the traces that `critical_path` covers are counted.
     spans: list[Timing]
     critical_path: list[PathPart]
     stragglers: list[Straggler]
     overlap: list[Overlap]
     unfinished: list[Unfinished]
-    changes: list[Change] | None = None  # None without a baseline
+    changes: list[Change] | None = None  # It is None without a baseline.
     wall: Wall = field(default_factory=Wall)
     findings: list[Finding] = []
     slowest: list[Slow] = []
@@ -172,4 +172,4 @@ class Report(Struct, kw_only=True):
     groups: list[Group] = []
     run: str | None = None
     clock_offsets: list[ClockOffset] = []
-    notes: list[str] = []  # what a reader should know, and is no finding
+    notes: list[str] = []  # Notes tell the reader what is useful but is not a finding.

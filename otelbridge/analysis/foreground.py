@@ -1,4 +1,4 @@
-"""Which spans a training loop was waiting for, as against those that ran beside it."""
+"""Separates the spans that a training loop waited for from those in the background."""
 
 from __future__ import annotations
 
@@ -23,17 +23,17 @@ from otelbridge.analysis.sync_points import Steps
 from otelbridge.analysis.table import Edges, Table
 
 _SPARSE = 8  # A rank that is in fewer than one step of this many is left out of the figures.
-_BACKGROUND = 0.2  # Code that does not belong to a step, and overlaps steps this much, is beside.
+_BACKGROUND = 0.2  # Spans outside steps are background work if this share overlaps a step.
 
 
 class Loops(NamedTuple):
     """The training loop of each rank. A lane is an index into `ranks`."""
 
     ranks: Ints
-    steps: Ints  # rows, by lane and then by time; none overlaps another of its lane
-    lane: Ints  # for every row; NONE outside the processes that make steps
-    foreground: Flags  # for every row; the steps, and what encloses them, are not among these
-    around: Flags  # spans that enclose steps, such as an epoch
+    steps: Ints  # These rows are sorted by lane and time, and do not overlap within a lane.
+    lane: Ints  # Every row has a lane, which is NONE in a process that makes no steps.
+    foreground: Flags  # Steps, and the spans that enclose them, are not flagged here.
+    around: Flags  # These spans enclose steps, as an epoch does.
 
 
 def find(table: Table, steps: Steps, kind: Ints) -> Loops:
@@ -142,7 +142,7 @@ def _training_steps(table: Table, steps: Steps, kind: Ints) -> Ints:
 
 
 def between_steps(table: Table, loops: Loops) -> Edges:
-    """From each step, or span between steps, to what its rank did just before it."""
+    """Edges from each step, or span between steps, to what its rank did just before it."""
     outside = loops.foreground & (nearest_ancestor(table.parent, table.has(model.STEP)) == NONE)
     rows = np.flatnonzero(outside & ~np.append(outside, False)[table.parent])
     steps = Finishes(loops.steps, loops.lane[loops.steps], table.end[loops.steps])

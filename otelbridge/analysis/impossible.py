@@ -24,7 +24,7 @@ _OVERRUN_NS = 10**5  # A stream's kernels may overlap briefly, as a launch can c
 
 
 def set_aside(table: Table) -> tuple[list[Span] | None, list[str]]:
-    """The spans without the impossible ones, or None if there are none; and the warnings."""
+    """The spans that remain, or None if none was set aside, and the warnings."""
     device = roles.on_device(table)
     if not device.any():
         return None, []
@@ -64,7 +64,7 @@ def _misplaced(table: Table, device: Flags) -> Flags:
 
 
 def _overrunning(table: Table, device: Flags) -> Flags:
-    """A stream runs one kernel at a time, except for the branches of a CUDA graph."""
+    """Flags kernels that outlast the next on their stream, unless one CUDA graph launched both."""
     rows: Ints = np.flatnonzero(device & (table.track != NONE) & (table.duration > 0))
     rows = rows[np.lexsort((-table.end[rows], table.start[rows], table.track[rows]))]
     this, following = rows[:-1], rows[1:]

@@ -18,7 +18,7 @@ _CLOCK_MARGIN_NS = 10**9  # Ranks on other hosts may seem not to have run at the
 
 
 class UnknownRun(ValueError):
-    """The message lists the launches that there are."""
+    """No single launch has the requested id. The message lists the known launches."""
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Launch:
     start_ns: int
     end_ns: int
     run_ids: list[str]  # Ranks that were given no job id each have their own.
-    ranks: set[int] = field(default_factory=set)  # those that made steps
+    ranks: set[int] = field(default_factory=set)  # These ranks made steps.
     id: str = ""
 
     def take(self, other: Launch) -> None:
@@ -38,7 +38,7 @@ class Launch:
         self.ranks |= other.ranks
 
     def gap_to(self, other: Launch) -> int:
-        """Negative if they overlap."""
+        """The time between two launches, which is negative if they overlap."""
         return max(self.start_ns, other.start_ns) - min(self.end_ns, other.end_ns)
 
     def __str__(self) -> str:
@@ -47,7 +47,7 @@ class Launch:
 
 
 def choose(table: Table, wanted: str | None) -> tuple[list[int] | None, str | None, list[str]]:
-    """The processes to keep, or None for all; the launch's id; and a line that says so."""
+    """The processes to keep (None for all), the launch's id, and a note about the choice."""
     launches = find(table)
     if wanted == ALL or (wanted is None and not any(each.ranks for each in launches)):
         return None, launches[0].id if len(launches) == 1 else None, []
@@ -76,7 +76,7 @@ def _named(launches: list[Launch], wanted: str) -> list[Launch]:
 
 
 def find(table: Table) -> list[Launch]:
-    """Oldest first. A run id alone does not tell, as a scheduler's job may launch many times."""
+    """The launches, oldest first. One run id may cover several, as a job can be restarted."""
     size = len(table.resources)
     first, last = least(table.process, table.start, size), greatest(table.process, table.end, size)
     alone = {
@@ -90,7 +90,7 @@ def find(table: Table) -> list[Launch]:
         for each in set(launch.run_ids):
             by_run[each].append(launch)
     others: dict[str, Launch] = {}
-    for process in alone.values():  # Those that made no step are left.
+    for process in alone.values():  # Only processes that made no step are left.
         run = process.run_ids[0]
         if run in by_run:
             min(by_run[run], key=process.gap_to).take(process)
@@ -104,7 +104,7 @@ def find(table: Table) -> list[Launch]:
         else:
             launches.append(other)
     launches.sort(key=lambda each: each.start_ns)
-    for unnamed in range(size) if launches else ():  # A profile goes with the launch of its time.
+    for unnamed in range(size) if launches else ():  # A profile joins the nearest launch.
         if model.RUN_ID not in table.resources[unnamed]:
             profile = Launch([], int(first[unnamed]), int(last[unnamed]), [])
             min(launches, key=profile.gap_to).processes.append(unnamed)
@@ -126,12 +126,12 @@ def _of_steps(table: Table, alone: dict[int, Launch]) -> list[Launch]:
     ranks = greatest(process, table.rank[rows], size).tolist()
     sharing: dict[int, Launch] = {}
     for each in sorted(np.unique(process).tolist(), key=ranks.__getitem__):
-        member, head = alone.pop(each), each
-        member.ranks = {max(ranks[each], NONE)}
+        single, head = alone.pop(each), each
+        single.ranks = {max(ranks[each], NONE)}
         while leaders[head] != head:
             head = leaders[head]
-        if sharing.setdefault(head, member) is not member:
-            sharing[head].take(member)
+        if sharing.setdefault(head, single) is not single:
+            sharing[head].take(single)
     launches: list[Launch] = []
     for part in sorted(sharing.values(), key=lambda each: each.start_ns):
         latest = launches[-1] if launches else None

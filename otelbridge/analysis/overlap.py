@@ -15,7 +15,7 @@ def by_rank(table: Table) -> list[Overlap]:
     if not transfers.any():
         return []
     kernels = roles.compute(table)
-    ranks, rank = np.unique(table.rank.clip(min=0), return_inverse=True)  # no rank: a lone device
+    ranks, rank = np.unique(table.rank.clip(min=0), return_inverse=True)  # No rank means rank 0.
 
     def busy(chosen: Flags) -> Ints:
         return covered(rank[chosen], table.start[chosen], table.end[chosen], len(ranks))

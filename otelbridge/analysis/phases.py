@@ -21,11 +21,11 @@ GPU_TRANSFER = "GPU communication"
 
 
 class Kind(IntEnum):
-    """Where spans of two kinds hold one moment, the later kind here names it."""
+    """Where spans of two kinds overlap, the kind with the higher value names that time."""
 
     UNTRACED = 0
     OTHER = 1
-    TRAINING = 2  # a name for the whole of it, such as `train_step`
+    TRAINING = 2  # The span covers the whole step, as `train_step` does.
     COMPUTE = 3
     DATA = 4
     COMMUNICATION = 5
@@ -62,7 +62,7 @@ def kinds(table: Table) -> Ints:
 def kind_of(name: str) -> Kind:
     if name.startswith("autograd::engine"):
         return Kind.TRAINING
-    if _OPERATOR.match(name):  # A profiler's names for functions are not the user's for phases.
+    if _OPERATOR.match(name):  # A profiler's function names are not phase names.
         return Kind.OTHER
     name = name[:200].lower()
     if _NEXT_BATCH.match(name):

@@ -13,8 +13,8 @@ from otelbridge.analysis.arrays import NONE, Flags, Ints, best, greatest, ints, 
 from otelbridge.analysis.foreground import Loops
 from otelbridge.analysis.table import Table, whole
 
-# What a rank raises because of another rank, or because the job is being ended.
-_SECOND_HAND = re.compile(
+# A rank raises these errors because another rank failed or hung.
+_SECONDARY_ERROR = re.compile(
     r"(?is)Dist(Backend|Network|Store)Error|BrokenBarrierError|.*(gloo|nccl|\bcollective"
     r"|monitoredBarrier|timed out waiting|connection (closed|reset) by peer)"
 )
@@ -23,21 +23,21 @@ _INTERRUPT = re.compile(r"KeyboardInterrupt|SignalException|SystemExit: (-15|143
 
 class Position(NamedTuple):
     rank: int
-    step: int | None  # the one that it was in, or else its last
+    step: int | None  # This is the step that the rank was in, or else its last one.
     in_step: bool
-    step_row: int  # with no step, its latest span
-    row: int  # its innermost open span, or NONE
-    collective: int  # the first one that it had not left, or NONE
-    progress: tuple[int, int]  # the steps that it had begun, and the spans since the last began
-    since_ns: int  # when it last began or completed something
-    seen_ns: int  # its last sign of life
-    error: int  # the span in which the exception that ended it began, or NONE
-    stack: int  # a `stacks` span from after `since_ns`, or NONE
-    open: bool  # whether it left a span of its latest step, or after it, unfinished
+    step_row: int  # Without a step, this is the row of the rank's latest span.
+    row: int  # This is the innermost open span, or NONE.
+    collective: int  # This is the first collective that the rank had not left, or NONE.
+    progress: tuple[int, int]  # These count the steps begun, and the spans since the last.
+    since_ns: int  # The rank last began or completed a span at this time.
+    seen_ns: int  # The rank was last seen alive at this time.
+    error: int  # The fatal exception began in this span. It is NONE if there was none.
+    stack: int  # This is a `stacks` span from after `since_ns`, or NONE.
+    open: bool  # The rank left a span unfinished in its latest step or after it.
 
 
 def is_second_hand(table: Table, row: int) -> bool:
-    return bool(_SECOND_HAND.match(errors.message(table.spans[row])))
+    return bool(_SECONDARY_ERROR.match(errors.message(table.spans[row])))
 
 
 def is_interrupt(table: Table, row: int) -> bool:
@@ -45,7 +45,7 @@ def is_interrupt(table: Table, row: int) -> bool:
 
 
 def find(table: Table, loops: Loops, failed: Ints) -> list[Position]:
-    """As things stood at the first fatal exception, since what follows it is only its effect."""
+    """Each rank's position at the first fatal exception, since what follows is only its effect."""
     lane, size = loops.lane, len(loops.ranks)
     collective = roles.collective(table) & (lane != NONE)
     own = loops.foreground | loops.around | table.flags(loops.steps) | collective
@@ -75,7 +75,7 @@ def find(table: Table, loops: Loops, failed: Ints) -> list[Position]:
     step = latest(steps[begun[steps]])
     recent: Flags = (step[lane] == NONE) | (table.start >= table.start[step][lane])
     inner = latest(np.flatnonzero(still_open & recent & (loops.foreground | collective)))
-    beside = ~loops.foreground[inner]  # such as the all-reduce of an early bucket
+    beside = ~loops.foreground[inner]  # It may be the all-reduce of an early bucket.
     waits_in = earliest(np.flatnonzero(still_open & recent & collective), table.start)
     inner = np.where(beside, latest(np.flatnonzero(still_open & recent & loops.foreground)), inner)
     rows = np.append(np.flatnonzero(own), stacks)
@@ -104,7 +104,7 @@ def find(table: Table, loops: Loops, failed: Ints) -> list[Position]:
 
 
 def in_backward(table: Table, ranks: list[Position]) -> set[int]:
-    """With no collective recorded, this is where a data-parallel rank waits."""
+    """The ranks in a backward pass, where they wait if no collective is recorded."""
     inside = np.append(nearest_ancestor(table.parent, sync_points.backward(table)), NONE) != NONE
     return {each.rank for each in ranks if inside[each.row]}
 

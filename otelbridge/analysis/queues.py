@@ -42,7 +42,7 @@ class Pipeline:
         self.holder[waits[held]] = holder[held]
 
     def held_by(self, waits: Ints) -> Ints:
-        """The stages of the one name that held these waits longest; none if few were held."""
+        """The stages, all of one name, that held up these waits longest, if most were held up."""
         table = self._table
         waits = waits[waits != NONE]
         held = waits[self.holder[waits] != NONE]
@@ -81,13 +81,13 @@ class Pipeline:
         return shorter
 
     def saved(self, gain: Floats) -> Floats:
-        """By request."""
+        """The time that each request would save."""
         roots = self._requests.rows
         saved: Floats = gain[self._under.last_by(roots, self._table.end[roots])]
         return saved.clip(0, self._requests.duration)
 
     def _before(self, rows: Ints) -> Ints:
-        """For a stage of no length, which would otherwise follow itself."""
+        """The previous stage of a zero-length stage, which would otherwise follow itself."""
         return self._under.last_by(self._table.parent[rows], self._table.start[rows] - 1)
 
     def _branch_ends(self) -> dict[int, list[int]]:

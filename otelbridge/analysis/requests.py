@@ -26,7 +26,7 @@ from otelbridge.analysis.table import Table
 
 
 def roots(table: Table, paths: Paths) -> Ints:
-    """Time cards; and in a job with no steps, the roots of traces that come again and again."""
+    """The rows of time cards, or else the roots of recurring traces in a job with no steps."""
     parts = table.has(cards.STAGE_TO) | table.has(cards.SUB_ID) | table.has(cards.STRAGGLER)
     chosen = table.has(cards.CARD_ID) & ~parts
     if not chosen.any() and not len(table.having(model.STEP)):
@@ -55,7 +55,7 @@ class Requests:
         self.of_row: Ints = index[nearest_ancestor(table.parent, table.flags(rows))]
         self.stage = nearest_ancestor(table.parent, table.has(cards.STAGE_TO))
         self.group, self.values = numbered(self._values(by) if by else [None] * len(rows))
-        self.kind = grouped(table.name[rows], self.group)  # Only like requests are compared.
+        self.kind = grouped(table.name[rows], self.group)  # Requests compare within a kind.
         self.names = [*table.names, NOTHING_RAN]
         served = len(table.having(cards.CARD_ID)) or table.spans[rows[0]].kind == "server"
         self.noun = "request" if served else "trace"
@@ -75,12 +75,12 @@ class Requests:
         """The span inside the `slow` stages that explains them, or else the stages' own name."""
         table = self.table
 
-        # A batch's work is recorded under only one of its members.
+        # A batch's work is recorded under only one of its requests.
         holds_work = table.flags(table.parent[table.parent != NONE])
-        rode_along = table.flags(table.batch.source) & ~holds_work
+        no_work = table.flags(table.batch.source) & ~holds_work
 
         def per_stage(stages: Ints) -> Floats:
-            stages = stages if rode_along[stages].all() else stages[~rode_along[stages]]
+            stages = stages if no_work[stages].all() else stages[~no_work[stages]]
             rows = np.flatnonzero(np.append(table.flags(stages), False)[self.stage])
             spent = np.bincount(table.name[rows], self._self_ns[rows], len(table.names))
             return spent.astype(np.float64) / max(len(stages), 1)
@@ -91,7 +91,7 @@ class Requests:
         return table.names[int(table.name[slow[0]])]
 
     def cause(self, slow: Ints, usual: Ints) -> str:
-        """As `inner_cause`, for parts of one name."""
+        """Applies `inner_cause` to parts that share one name."""
         slow_rows, usual_rows = (self.row[each][self.row[each] != NONE] for each in (slow, usual))
         return self.inner_cause(slow_rows, usual_rows) if len(slow_rows) else NOTHING_RAN
 
@@ -109,7 +109,7 @@ class Requests:
         return found
 
     def groups(self, failed: Ints) -> list[Group]:
-        """The slowest at p95 first."""
+        """The figures of each group, highest p95 first."""
         size = len(self.values)
         broken = np.setdiff1d(self.of_row[failed], [NONE])
         errors = np.bincount(self.group[broken], minlength=size).tolist()
@@ -129,7 +129,7 @@ class Requests:
         return sorted(found, key=lambda group: -group.p95_ns)
 
     def _values(self, key: str) -> list[Label]:
-        """From the request's span, or else from a span under it, or else from its process."""
+        """Looks up `key` on each request's span, then on its descendants, then on its process."""
         spans = self.table.spans
         values: list[Any] = self.table.values(self.rows, key)
         for span, request in zip(spans, self.of_row.tolist(), strict=True):

@@ -60,7 +60,7 @@ def imported(table: Table) -> Flags:
 
 
 def unlinked_launches(table: Table) -> Edges:
-    """From kernels to the calls that launched them, in a profile that has lost its flows."""
+    """Edges from kernels to the calls that launched them, for a profile without flows."""
     return _launches(table, on_device(table) & ~table.flags(table.after.source))
 
 
@@ -126,7 +126,7 @@ def queue(table: Table) -> Flags:
 
 
 def _is_queue_stage(name: str) -> bool:
-    """Whether this gap of a time card lies in a queue, or between two pieces of work."""
+    """Whether this stage of a time card lies in a queue, or between two pieces of work."""
     earlier, arrow, later = name.lower().partition(" -> ")
     if not arrow or earlier.endswith("_start"):
         return False

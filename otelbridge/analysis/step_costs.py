@@ -22,8 +22,8 @@ from otelbridge.analysis.phases import Kind
 from otelbridge.analysis.table import Table
 from otelbridge.analysis.timeline import START_UP, Timeline
 
-_INNER_NAMES = 24  # Smaller spans than these count as their phase,
-_COLUMNS = 48  # and smaller phases than these as "(other)".
+_INNER_NAMES = 24  # Only this many of the largest names are kept apart from their phase.
+_COLUMNS = 48  # Only this many of the largest phases are kept apart from "(other)".
 
 
 class Cause(NamedTuple):
@@ -35,16 +35,16 @@ class Cause(NamedTuple):
 
 
 class Saving(NamedTuple):
-    """Time that is imagined away: `ns[step, lane]`, taken evenly from some columns."""
+    """Time to remove in a replay: `ns[step, lane]`, taken evenly from some columns."""
 
     ns: Floats
     columns: Flags
 
 
 class StepCosts:
-    """`ns[step, lane, column]`, where a column is a span's name within a phase.
+    """Holds `ns[step, lane, column]`, where a column is a span's name within a phase.
 
-    The last step, which is also step START_UP, is the time before each rank's first.
+    The last step index, START_UP, holds the time before each rank's first step.
     """
 
     def __init__(self, table: Table, timeline: Timeline) -> None:
@@ -80,7 +80,7 @@ class StepCosts:
         return self.table.trace_id(int(self.row[step].max() if row == NONE else row))
 
     def cause(self, extra: Floats) -> Cause:
-        """The phase that holds most of the extra time; or within it, the span that does."""
+        """The phase that holds most of the extra time, or the span within it that does."""
         extra = extra.clip(0) * self.working
         group = grouped(self._phase, self.in_step.astype(np.int64))
         columns = group == np.bincount(group, extra).argmax()
@@ -132,7 +132,7 @@ class StepCosts:
             return grouped(name, phase, kind * 2 + in_step)
 
         def small(column: Ints, keep: int) -> Flags:
-            """A column matters if it is large on any one rank, or once."""
+            """Flags all but the `keep` columns that are largest on any one rank, or in one call."""
             pair = grouped(column, lane)
             weight = np.zeros(int(column.max(initial=NONE)) + 1)
             np.maximum.at(
@@ -159,7 +159,7 @@ class StepCosts:
         return column
 
     def _step_times(self) -> Floats:
-        """Ranks that wait for each other agree on this. Otherwise the slowest decides."""
+        """The length of each step on its slowest rank."""
         times: Floats = self.ns[:-1].sum(2).max(1)
         return times
 
@@ -202,7 +202,7 @@ def _replay(timeline: Timeline, removed: Floats) -> float:
         np.roll(run_starts(waits.point), -1).tolist(),
         strict=True,
     )
-    gained = [0.0] * lanes  # by waiting less than it did; negative if the rank waits longer
+    gained = [0.0] * lanes  # A rank gains by waiting less, and loses by waiting longer.
     parties: list[tuple[int, float, float]] = []
     release = -np.inf
     for lane, arrival, blocked, waited, is_last in entries:

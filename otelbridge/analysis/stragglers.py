@@ -1,4 +1,4 @@
-"""Who the others waited for: the last to arrive, which is seldom the one that looks slow."""
+"""Finds whom the others waited for: the last to arrive, which seldom looks slow itself."""
 
 from __future__ import annotations
 
@@ -27,25 +27,25 @@ from otelbridge.analysis.figures import Label, Straggler, label
 from otelbridge.analysis.sync_points import Steps, SyncPoints
 from otelbridge.analysis.table import Table
 
-_SKEW_ALLOWANCE = 10  # a rank may seem to leave a collective early, by one part in this many
-_EXPLAINS = 4  # a cause is named only if it accounts for one part in this many of the wait
+_SKEW_ALLOWANCE = 10  # A rank may seem to leave a collective early by 1/10 of its length.
+_EXPLAINS = 4  # A cause is named only if it accounts for a quarter of the wait.
 
 
-_Causes = dict[int, tuple[str, int]]  # by party: a name, and the extra time spent in it in all
+_Causes = dict[int, tuple[str, int]]  # This maps a party to a span name and its extra time.
 
 
 class Lateness(NamedTuple):
-    """How long after the first rank each rank arrived; one entry for each rank and point."""
+    """How long after the first rank each rank arrived, at each sync point."""
 
-    step: Ints  # an index into `step_numbers`
+    step: Ints  # This is an index into `step_numbers`.
     rank: Ints
     late_ns: Ints
     step_numbers: Ints
 
 
 class _Waits(NamedTuple):
-    occasion: Ints  # a step, a collective outside any step, or a merge
-    culprit: Ints  # an index into the parties
+    occasion: Ints  # An occasion is a step, a collective outside any step, or a merge.
+    culprit: Ints  # This is an index into the ranks or branches.
     start: Ints
     end: Ints
 
@@ -88,7 +88,7 @@ def among_branches(table: Table, self_ns: Ints) -> list[Straggler]:
         return []
     party, sub_ids = numbered(map(label, table.values(merges.row, cards.SUB_ID)))
     waits = _Waits(merges.point, party[merges.last], merges.arrival, merges.arrival[merges.last])
-    of_branch = np.full(table.size + 1, NONE)  # the extra entry is for spans without a parent
+    of_branch = np.full(table.size + 1, NONE)  # The extra entry is for root spans.
     of_branch[merges.row] = party
     branch = np.append(nearest_ancestor(table.parent, table.flags(merges.row)), NONE)[table.parent]
     causes = _slow_in(table, of_branch[branch], party, self_ns)
@@ -120,7 +120,7 @@ def _tally(
 def _keep_causes_that_came_first(
     table: Table, found: list[Straggler], late: Ints, waited: Ints, own_ns: Ints
 ) -> None:
-    """A cause must have run shortly before the arrivals for which others waited."""
+    """Drops each cause that did not run shortly before the arrivals that others waited for."""
     named = {(each.id, each.slow_in): each for each in found if each.slow_in is not None}
     late, waited = late[waited > 0], waited[waited > 0]
     wanted = {name for _, name in named}
@@ -152,12 +152,12 @@ def _until_arrival(table: Table, rows: Ints, arrival: Ints, self_ns: Ints) -> In
 def _slow_in(table: Table, party: Ints, attendance: Ints, self_ns: Ints) -> _Causes:
     """For each party, the work on which it spent most beyond the others' average."""
     size = int(attendance.max()) + 1
-    turns = np.bincount(attendance, minlength=size)
+    appearances = np.bincount(attendance, minlength=size)
     rows = np.flatnonzero(np.isin(party, attendance) & ~roles.waiting(table))
     cells, cell = np.unique(table.name[rows] * size + party[rows], return_inverse=True)
     name, owner = np.divmod(cells, size)
-    spent = np.bincount(cell, self_ns[rows]) / turns[owner]
-    others = (np.bincount(name, spent)[name] - spent) / max(len(turns.nonzero()[0]) - 1, 1)
-    excess = ((spent - others) * turns[owner]).clip(0, 2.0**62).astype(np.int64)
+    spent = np.bincount(cell, self_ns[rows]) / appearances[owner]
+    others = (np.bincount(name, spent)[name] - spent) / max(len(appearances.nonzero()[0]) - 1, 1)
+    excess = ((spent - others) * appearances[owner]).clip(0, 2.0**62).astype(np.int64)
     worst = best(owner, size, excess)
     return {int(owner[at]): (table.names[name[at]], int(excess[at])) for at in worst[worst != NONE]}

@@ -1,4 +1,4 @@
-"""Places where ranks, branches or batch members wait for the last of them to arrive."""
+"""Places where ranks, branches or batched requests wait for the last of them to arrive."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ from otelbridge.analysis.arrays import (
 )
 from otelbridge.analysis.table import Edges, Table, whole
 
-_PROCESS_GROUP = "Process Group Ranks"  # torch.profiler's argument
+_PROCESS_GROUP = "Process Group Ranks"  # torch.profiler writes this argument.
 _FORWARD = r"(?i)(.*[^a-z])?(forward|fwd)([^a-z].*)?$"
 _BACKWARD = r"(?i)(.*[^a-z])?(backward|bwd)([^a-z].*)?$"
-_TOGETHER = 4  # ranks left a span together if their ends are this much closer than their starts
+_TOGETHER = 4  # Ranks left a span together if their ends are this much closer than their starts.
 
 
 class SyncPoints(NamedTuple):
@@ -34,7 +34,7 @@ class SyncPoints(NamedTuple):
     row: Ints
     point: Ints
     arrival: Ints
-    last: Ints  # the entry of the party that arrived last
+    last: Ints  # This indexes the entry of the party that arrived last.
 
     @classmethod
     def of(cls, row: Ints, point: Ints, arrival: Ints) -> SyncPoints:
@@ -47,9 +47,9 @@ class SyncPoints(NamedTuple):
 class Steps(NamedTuple):
     """Training steps. Profiler files hold a trace for each rank's part of one."""
 
-    rows: Ints  # the span of each rank in each step
-    of_trace: Ints  # an index into `numbers`, or NONE
-    numbers: Ints  # in order of time; a number may come round again
+    rows: Ints  # There is one row for each rank in each step.
+    of_trace: Ints  # Each trace has an index into `numbers`, or NONE.
+    numbers: Ints  # They are in order of time, and a number may repeat.
 
 
 def steps(table: Table) -> Steps:
@@ -57,7 +57,7 @@ def steps(table: Table) -> Steps:
     rows = rows[~roles.bookkeeping(table)[rows]]
     if (table.rank[rows] != NONE).any():
         rows = rows[table.rank[rows] != NONE]
-    own_rank = table.flags(table.having(model.RANK))[rows]  # `rank`, and not the root `step`
+    own_rank = table.flags(table.having(model.RANK))[rows]  # Prefer `rank` to its root.
     place = grouped(table.trace[rows], table.rank[rows])
     chosen = best(place, len(rows), own_rank.astype(np.int64), table.duration[rows])
     chosen = chosen[chosen != NONE]
@@ -81,7 +81,7 @@ def _split_by_node(table: Table, rows: Ints) -> bool:
 
 
 def of_collectives(table: Table, steps: Steps) -> SyncPoints:
-    """The same call has the same sequence number, or else the same place in its step."""
+    """Matches collectives across ranks by sequence number, or else by order in their step."""
     rows = np.flatnonzero(roles.collective(table) & (table.rank != NONE))
     marks = [table.spans[row].attributes for row in rows.tolist()]
     group, _ = numbered(
@@ -92,7 +92,7 @@ def of_collectives(table: Table, steps: Steps) -> SyncPoints:
 
 
 def of_ranks(table: Table, steps: Steps, recorded: SyncPoints) -> SyncPoints:
-    """Collectives; or, in a step that recorded none, the span that behaved like one."""
+    """The collectives, and in a step that recorded none, the span that behaved like one."""
     found = recorded
     for candidates in (_phases_of, lambda _, rows: rows):
         rows = candidates(table, without(table, steps, found))
@@ -108,7 +108,7 @@ def of_ranks(table: Table, steps: Steps, recorded: SyncPoints) -> SyncPoints:
 
 
 def _buffer_broadcasts(table: Table, steps: Steps, known: SyncPoints) -> SyncPoints:
-    """DDP begins a forward pass by sending the model's buffers, and no span records that.
+    """Finds the unrecorded broadcast of buffers with which DDP begins a forward pass.
 
     A rank waited there if it entered well before the last one and still left with it.
     """
@@ -124,7 +124,7 @@ def _buffer_broadcasts(table: Table, steps: Steps, known: SyncPoints) -> SyncPoi
 
 
 def of_backward_passes(table: Table, steps: Steps) -> SyncPoints:
-    """Data-parallel ranks leave these together, though no collective was recorded."""
+    """Backward passes, which data-parallel ranks leave together as they would a collective."""
     in_step = steps.of_trace[table.trace] != NONE
     return _same_call(table, steps, np.flatnonzero(backward(table) & in_step))
 
@@ -140,7 +140,7 @@ def _phases_of(table: Table, step_rows: Ints) -> Ints:
 
 
 def at_step_ends(table: Table, steps: Steps, within: SyncPoints) -> SyncPoints:
-    """Where ranks have no sync point within a step, it is over when the last of them is done."""
+    """Treats the end of a step as a sync point, if the step holds no other."""
     rows = without(table, steps, within)
     return SyncPoints.of(rows, steps.of_trace[table.trace[rows]], table.end[rows])
 

@@ -34,11 +34,11 @@ _PROCESS = (
     *(model.HOST_NAME, model.PID, model.RANK),
     *(model.SERVICE_NAME, model.PROCESS_NAME, model.RUN_ID),
 )
-_TIME_LIMIT = 2**62 - 1  # the year 2116; within it, every difference fits 64 bits
+_TIME_LIMIT = 2**62 - 1  # Up to the year 2116, every difference of times fits in 64 bits.
 
 
 class Edges(NamedTuple):
-    source: Ints  # the span that holds the link
+    source: Ints  # This span holds the link.
     target: Ints
 
 
@@ -93,7 +93,7 @@ class Table:
         return self.flags(self.having(key))
 
     def having(self, key: str) -> Ints:
-        """The rows that have one of the marking attributes."""
+        """The rows that have the attribute `key`, which must be one of `_MARKS`."""
         return self._having[key]
 
     def named(self, pattern: str) -> Flags:
@@ -105,7 +105,7 @@ class Table:
         return _matching(pattern, self._tracks)[self._track]
 
     def track_name(self, rows: Ints) -> Ints:
-        """Unlike `track`, this is the same in every process."""
+        """Numbers for the tracks' names, which unlike `track` are the same in every process."""
         return self._track[rows]
 
     def in_category(self, pattern: str) -> Flags:
@@ -120,7 +120,7 @@ class Table:
         return flags
 
     def trace_id(self, row: int) -> str:
-        """As Jaeger takes it."""
+        """The trace id in hexadecimal, as Jaeger takes it."""
         return f"{self.spans[row].trace_id:032x}"
 
     def _bound_traces(self) -> None:
@@ -128,7 +128,7 @@ class Table:
         self.trace_end = greatest(self.trace, self.end, len(self.trace_ids))
 
     def _move_under_stages(self) -> None:
-        """Work under `card.activate()` is recorded beside the stage that it ran in."""
+        """Moves work under `card.activate()` from beside the stage that it ran in to under it."""
         stages, of_card = self.having(cards.STAGE_TO), self.has(cards.CARD_ID)
         stages = stages[self.parent[stages] != NONE]
         rows = np.flatnonzero((self.parent != NONE) & of_card[self.parent] & ~of_card)
@@ -151,7 +151,7 @@ class Table:
         return process[copy], rank, [resources[at] for at in one_each]
 
     def _rejoin(self, cut: Edges, continues: Edges) -> None:
-        """Makes one trace again of the parts that a large profile was split into."""
+        """Joins the parts that a large profile was split into back into one trace."""
         self.parent[cut.source] = cut.target
         earlier = np.full(len(self.trace_ids), NONE)
         for source, target in (cut, continues):
@@ -211,7 +211,7 @@ def _cut_cycles(parent: Ints) -> None:
     """Makes a root of every span that is its own ancestor."""
     ancestor = parent.copy()
     climbing = np.flatnonzero(ancestor != NONE)
-    for _ in range(len(parent).bit_length()):  # each round doubles the distance climbed
+    for _ in range(len(parent).bit_length()):  # Each round doubles the distance climbed.
         ancestor[climbing] = ancestor[ancestor[climbing]]
         climbing = climbing[ancestor[climbing] != NONE]
     parent[ancestor[climbing]] = NONE

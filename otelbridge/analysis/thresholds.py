@@ -38,15 +38,15 @@ STALL_NS = 5 * _S
 DRIFT = 0.25
 DRIFT_STEPS = 12
 
-# The share of a typical step from which each of these is a bottleneck.
+# Each of these is a bottleneck from this share of a typical step.
 DATA_SHARE = 0.15
 BETWEEN_STEPS_SHARE = 0.15
 COMMUNICATION_SHARE = 0.3
 WAITING_SHARE = 0.3
 OTHER_SHARE = 0.35
-# The share of the run from which evaluation, checkpoints, compiling or collections are one.
+# Evaluation, checkpoints, compiling or garbage collection is a bottleneck from this share of a run.
 PAUSE_SHARE = 0.1
-# The share of a typical request from which one stage is.
+# A stage is a bottleneck from this share of a typical request.
 STAGE_SHARE = 0.6
 # A GPU that is busy for this share of a profile is the limit. Below it, the host is.
 GPU_BUSY = 0.75
@@ -56,7 +56,7 @@ GPU_BUSY = 0.75
 TAIL = 1.0
 TAIL_NS = 20 * _MS
 TAIL_REQUESTS = 5
-# Errors are a finding when this share of requests have one. Fewer are only in their table.
+# Errors are a finding when this share of requests have one. Fewer appear only in the errors table.
 FAILED_SHARE = 0.01
 
 # A job hangs when it makes no progress for this many typical steps, this many of its longest,

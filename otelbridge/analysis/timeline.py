@@ -1,4 +1,4 @@
-"""Every moment of a training run, on each rank, given to exactly one span."""
+"""Assigns every moment of a training run, on each rank, to exactly one span."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from otelbridge.analysis.phases import Kind
 from otelbridge.analysis.sync_points import Steps, SyncPoints
 from otelbridge.analysis.table import Table, whole
 
-START_UP, AFTER_LAST_STEP, NOT_RECORDED = -1, -2, -3  # in place of a step's index
+START_UP, AFTER_LAST_STEP, NOT_RECORDED = -1, -2, -3  # These stand in for a step's index.
 
 
 class _Layer(NamedTuple):
@@ -55,7 +55,7 @@ class Timeline:
         self.step_rows, self.step_lane = loops.steps, loops.lane[loops.steps]
 
         host = np.flatnonzero(loops.foreground)
-        host = host[np.lexsort((-table.end[host], table.start[host]))]  # innermost last
+        host = host[np.lexsort((-table.end[host], table.start[host]))]
         device, device_lane = _device_work(table, loops)
         self._bound(table, loops, host, device, steps)
         self.waits = blocked = waits.find(table, loops, points, barriers, device_lane)
@@ -64,7 +64,7 @@ class Timeline:
         def spans(rows: Ints, lane: Ints = loops.lane) -> _Layer:
             return _Layer(lane[rows], table.start[rows], table.end[rows])
 
-        by_phase = host[::-1][np.argsort(kind[host[::-1]], kind="stable")]  # outermost last
+        by_phase = host[::-1][np.argsort(kind[host[::-1]], kind="stable")]
         periods, period_step = self._periods(table)
         layers = [
             *(spans(host), spans(by_phase), spans(loops.steps), periods),
@@ -111,12 +111,12 @@ class Timeline:
         self.end_ns = int(table.end[rows].max())
 
     def _periods(self, table: Table) -> tuple[_Layer, Ints]:
-        """Each step with the time since the one before, and what comes before and after all."""
+        """The interval of each step with the gap before it, and of start-up and shutdown."""
         rows, lane = self.step_rows, self.step_lane
         start, end, first = table.start[rows], table.end[rows], run_starts(lane)
         previous_end = np.where(first, self.start_ns, np.roll(end, 1))
         restarted = first | run_starts(table.process[rows])
-        # Sampling and a profiler's schedule leave steps out, and their time is no pause.
+        # Sampling and a profiler's schedule leave steps out, and their time is not a pause.
         number = ints(map(whole, table.values(rows, model.STEP)))
         skipped = (number - np.roll(number, 1) - 1).astype(np.float64)
         missing = (skipped > 0) & (start - previous_end >= skipped * np.median(end - start) / 2)
@@ -143,7 +143,7 @@ class Timeline:
         self.duration: Ints = np.where(np.roll(run_starts(lane), -1), 0, np.roll(time, -1) - time)
         sizes = [len(each.lane) for each in layers for _ in range(2)]
         edges = np.split(place, np.cumsum(sizes)[:-1])
-        self.arrival_segment = edges[-4]  # for each entry of `waits`
+        self.arrival_segment = edges[-4]  # Each entry of `waits` has one.
         return [
             topmost(low, high, np.arange(len(low)), len(lane))
             for low, high in zip(edges[::2], edges[1::2], strict=True)
@@ -151,7 +151,7 @@ class Timeline:
 
 
 def _device_work(table: Table, loops: Loops) -> tuple[Ints, Ints]:
-    """Rows of kernels, or else of phases timed on the device; and every row's lane by its rank."""
+    """The rows of kernels, or else of phases timed on the device, and each row's lane."""
     device = roles.on_device(table)
     if not device.any():
         device = table.has(model.DEVICE)

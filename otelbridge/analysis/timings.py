@@ -23,11 +23,11 @@ def self_times(table: Table) -> Ints:
 
 
 def by_name(table: Table, self_ns: Ints) -> list[Timing]:
-    """Most self time first. A percentile is a duration that occurred: the nearest rank."""
+    """Timings by name, most self time first. Percentiles use the nearest-rank method."""
     size = len(table.names)
     count = np.bincount(table.name, minlength=size)
     by_duration = np.argsort(table.duration)
-    small_names = table.name[by_duration].astype(np.min_scalar_type(size))  # sorts by radix
+    small_names = table.name[by_duration].astype(np.min_scalar_type(size))  # It sorts by radix.
     ordered = table.duration[by_duration[np.argsort(small_names, kind="stable")]]
     first = np.cumsum(count) - count
     percentiles = (ordered[first + (count * p - 1) // 100].tolist() for p in (50, 95, 99, 100))

@@ -12,11 +12,11 @@ from otelbridge.analysis.figures import Unfinished, label
 from otelbridge.analysis.table import Table, whole
 from otelbridge.model import Span
 
-MAX_CONTEXT = 8  # enclosing spans named for each open one
+MAX_CONTEXT = 8  # At most this many enclosing spans are named for each open one.
 
 
 def find(table: Table) -> list[Unfinished]:
-    """Oldest first."""
+    """The unfinished spans and cards, oldest first."""
     open_rows = table.having(model.UNFINISHED)
     if not len(open_rows):
         return []

@@ -1,4 +1,4 @@
-"""When each rank stood still at a sync point, for the others and then for the transfer."""
+"""Finds when each rank was blocked at a sync point, first by the others, then by the transfer."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ class Waits(NamedTuple):
     lane: Ints
     point: Ints
     arrival: Ints
-    released: Ints  # when the last rank came; `arrival` if this rank did not wait for it
-    transferred: Ints  # when the collective ended; `released` if none was recorded
+    released: Ints  # The last rank arrived then. It is `arrival` if this rank did not wait.
+    transferred: Ints  # The collective ended then. It is `released` if none was recorded.
     blocked: Flags
 
 
@@ -56,7 +56,7 @@ def find(
     usual = greatest(table.name[row], parties[point], len(table.names))[table.name[row]]
     last = np.where(parties[point] < usual, end, last)
 
-    # Beside a collective on another thread, the rank works on until its last span begins or ends.
+    # If a collective is on another thread, the rank works until its last span begins or ends.
     events = np.append(*(np.flatnonzero(loops.foreground),) * 2)
     half = len(events) // 2
     times = np.append(table.start[events[:half]], table.end[events[half:]])
@@ -84,7 +84,7 @@ def find(
 
 
 def _early_buckets(table: Table, loops: Loops, row: Ints, beside: Flags) -> Flags:
-    """A backward pass runs on while gradients are reduced, and waits only for the last bucket."""
+    """Flags the gradient buckets before the last, which the backward pass does not wait for."""
     places = np.flatnonzero(beside)
     places = places[np.lexsort((table.start[row[places]], loops.lane[row[places]]))]
     this, following = row[places[:-1]], row[places[1:]]

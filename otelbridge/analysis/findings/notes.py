@@ -1,4 +1,4 @@
-"""What a reader should know, and is no finding."""
+"""Notes, which tell the reader what is useful but is not a finding."""
 
 from __future__ import annotations
 
@@ -52,9 +52,9 @@ def _no_change(report: Report) -> str:
 def _open_spans(report: Report, live: bool) -> Iterator[str]:
     innermost = [row for row in report.unfinished if row.innermost and row.card_id is None]
     if innermost:
-        # The process that is somewhere else than the rest is the one to look at.
-        company = Counter(row.name for row in innermost)
-        odd = min(innermost, key=lambda row: (company[row.name], row.start_ns))
+        # The process that is in a different span from the rest is the one to look at.
+        counts = Counter(row.name for row in innermost)
+        odd = min(innermost, key=lambda row: (counts[row.name], row.start_ns))
         more = f" It is one of {len(innermost):,} unfinished spans." * (len(innermost) > 1)
         where = words.process(odd.process, odd.rank, odd.pid)
         if live:

@@ -20,7 +20,7 @@ from otelbridge.words import duration, percent, quoted
 
 
 def late_start(costs: StepCosts) -> Iterator[Ranked]:
-    """A rank that the others waited for once, up to the end of the first step."""
+    """Finds ranks that delayed the others once, in start-up or in the first step."""
     if costs.lanes < 2:
         return
     first = np.array([START_UP, 0])
@@ -54,7 +54,7 @@ def late_start(costs: StepCosts) -> Iterator[Ranked]:
 
 
 def slow_start(costs: StepCosts) -> Iterator[Ranked]:
-    """Start-up and warm-up that every rank goes through. They matter less in a longer run."""
+    """Finds start-up and warm-up that are slow on every rank. They matter less in a long run."""
     if not len(costs.steady):
         return
     bar = max(thresholds.SLOW_START_NS, thresholds.SLOW_START_SHARE * costs.total_ns)
@@ -128,7 +128,7 @@ def bottlenecks(steady: SteadySteps) -> Iterator[Ranked]:
 
 
 def _all_of(steady: SteadySteps, spent: Floats, columns: Flags) -> Saving:
-    """The first steps would be spared a cost of every step too."""
+    """The saving from removing a cost of every step, including the warm-up steps."""
     costs = steady.costs
     ns = np.minimum(costs.ns[:, :, columns].sum(2), np.median(spent, 0))
     ns[steady.steps] = spent
@@ -136,7 +136,7 @@ def _all_of(steady: SteadySteps, spent: Floats, columns: Flags) -> Saving:
 
 
 def _bar(cause: Cause, marked: int) -> tuple[float, int]:
-    """The share of a step from which this is worth saying, and whether it is a fault."""
+    """The share of a step above which this cause is reported, and the tier of its finding."""
     if cause.kind == Kind.DATA:
         return thresholds.DATA_SHARE, COSTLY
     if cause.kind == Kind.COMMUNICATION:
@@ -149,7 +149,7 @@ def _bar(cause: Cause, marked: int) -> tuple[float, int]:
 
 
 def _pause(steady: SteadySteps, cause: Cause, spent: Floats) -> Iterator[Ranked]:
-    """Pauses that are too short or too frequent to be spikes."""
+    """Finds pauses that are too short or too frequent to be spikes."""
     costs, bar = steady.costs, thresholds.PAUSE_SHARE * steady.costs.total_ns
     if cause.phase in steady.named or spent.max(1).sum() < bar:
         return
@@ -164,7 +164,7 @@ def _pause(steady: SteadySteps, cause: Cause, spent: Floats) -> Iterator[Ranked]
 
 
 def imbalance(steady: SteadySteps) -> Iterator[Ranked]:
-    """Much waiting that no one rank is the cause of."""
+    """Finds long waits that no single rank causes."""
     costs = steady.costs
     if costs.lanes < 2 or not costs.typical_ns:
         return

@@ -29,7 +29,7 @@ def find(report: Report, now: StepCosts | None, before: StepCosts | None) -> Ite
         yield _of_steps(now, before, summary, cost)
     elif same_way := [row for row in changes if row.path_change_ns * change_ns > 0]:
         queues = {part.name for part in report.critical_path if part.waiting}
-        row = min(same_way, key=lambda row: row.name in queues)  # Work comes before its queue.
+        row = min(same_way, key=lambda row: row.name in queues)  # Prefer work to its queue.
         yield _finding(f"{_of_span(row)} {summary}", row.name, cost)
     else:
         yield _finding(summary, None, cost)

@@ -17,7 +17,7 @@ from otelbridge.analysis.queues import Pipeline
 from otelbridge.analysis.requests import Requests
 from otelbridge.words import counted, duration, percent, quoted, shown
 
-_MAX_CAUSES = 3  # Each is priced by a replay of all requests.
+_MAX_CAUSES = 3  # Each cause costs a replay of all requests.
 
 
 class RequestFindings:
@@ -25,7 +25,7 @@ class RequestFindings:
         self._requests, self._table = requests, requests.table
         self._is_stage = np.append(self._table.has(cards.STAGE_TO), False)[requests.row]
         self._typical_ns = float(np.median(requests.duration))
-        self._left = requests.ns.copy()  # each part's time that no finding has explained yet
+        self._left = requests.ns.copy()  # No finding has explained this time yet.
 
     @cached_property
     def _pipeline(self) -> Pipeline:
@@ -62,7 +62,7 @@ class RequestFindings:
         )
         times = np.bincount(party[late], minlength=len(sub_ids))
         worst = int(times.argmax())
-        # In a short trial there is no telling chance from habit, so the gap must be plain.
+        # A short run has too few merges to rule out chance, so the gap must be large.
         plain = times[worst] == count and behind[late].min() >= thresholds.TAIL_NS
         if not (persistent(times, count)[worst] or plain):
             return
@@ -74,7 +74,7 @@ class RequestFindings:
         entry = entry[table.parent[stages]]
         alike = grouped(merges.point[entry], table.name[stages])
         usual = medians(alike, table.duration[stages], len(stages))[alike]
-        # A stage that no other branch has is all extra.
+        # All the time of a stage that no other branch has counts as extra.
         extra = (table.duration[stages] - usual * (np.bincount(alike)[alike] > 1)).clip(0)
         extra = extra * (party[entry] == worst).astype(np.float64)
         if not extra.any():
@@ -189,13 +189,13 @@ class RequestFindings:
         return cause, f", while the worker is busy with others in {busy}", tip
 
     def _saved(self, parts: Ints, ns: Floats, explain: bool = False) -> Floats:
-        """By request, were these parts shorter."""
+        """The time that each request would save if these parts were shorter by `ns`."""
         requests, staged = self._requests, self._is_stage[parts]
         saved = np.bincount(requests.request[parts], ns * ~staged, len(requests.rows))
         if not staged.any():
             self._left[parts] -= ns * explain
             return saved.astype(np.float64)
-        # A batch's stage is on the path of all its members, and is shortened only once.
+        # A batch's stage is on the path of all its requests, but is shortened only once.
         rows, first = np.unique(requests.row[parts[staged]], return_index=True)
         ns = np.minimum(ns[staged][first], self._table.duration[rows])
         total: Floats = saved + self._replay(rows, ns, explain)

@@ -18,8 +18,8 @@ from otelbridge.analysis.phases import PAUSES, Kind
 from otelbridge.analysis.step_costs import Cause, StepCosts
 from otelbridge.words import counted, duration, percent
 
-_MAX_CAUSES = 4  # of one kind, since each is priced by a replay of the run
-_SMOOTHING = 5  # steps
+_MAX_CAUSES = 4  # Each kind is limited, since each cause costs a replay of the run.
+_SMOOTHING = 5  # The running median covers this many steps.
 
 
 class SteadySteps:
@@ -28,7 +28,7 @@ class SteadySteps:
     def __init__(self, costs: StepCosts) -> None:
         self.costs, self.steps = costs, costs.steady
         self.ns: Floats = costs.ns[self.steps] * costs.working
-        self.named: set[str] = set()  # the phases that a spike has been found in
+        self.named: set[str] = set()  # A spike has been found in these phases.
 
     def drifts(self) -> Iterator[Ranked]:
         costs, count = self.costs, len(self.steps)
@@ -87,8 +87,8 @@ class SteadySteps:
                 groups[cause.columns.tobytes()].append(lane)
 
         found = []
-        for members in groups.values():
-            lanes = np.isin(np.arange(costs.lanes), members)
+        for group in groups.values():
+            lanes = np.isin(np.arange(costs.lanes), group)
             when = late & lanes
             usual = _usual(extra[when])
             cause, phases = costs.cause(usual), costs.phases()
@@ -231,7 +231,7 @@ class SteadySteps:
         return [int(rank) for rank in self.costs.timeline.ranks[lanes] if rank >= 0]
 
     def _who(self, lanes: Flags) -> str:
-        """Ranks that make up one host of several are named with it."""
+        """Names the ranks, and also their host if they are all the ranks of one host."""
         table, rows = self.costs.table, self.costs.row.max(0)
         hosts = np.array([str(table.spans[row].resource.get(model.HOST_NAME)) for row in rows])
         whole_host = lanes.sum() > 1 and ((hosts == hosts[lanes][0]) == lanes).all()
@@ -274,7 +274,7 @@ def _peers(values: Floats) -> Floats:
 
 
 def _usual(extra: Floats) -> Floats:
-    """The median of each column; or the mean, if a different span is the slow one each time."""
+    """The median of each column, or the mean if a different span is the slow one each time."""
     median: Floats = np.median(extra, 0)
     mean: Floats = extra.mean(0)
     return median if 2 * median.sum() >= np.median(extra.sum(1)) else mean

@@ -1,4 +1,4 @@
-"""Hangs and failures: who stopped first, as against those who then waited or timed out."""
+"""Finds the rank that hung or failed first, and those that then waited or timed out."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from otelbridge.words import capitalised, duration, quoted, shown
 def find(
     table: Table, loops: Loops | None, costs: StepCosts | None, failed: Ints, read_at_ns: int | None
 ) -> Iterator[Ranked]:
-    """`read_at_ns` is when reading began. Only a live process has signs of life after that."""
+    """Only a live process records anything after `read_at_ns`, when reading began."""
     if not (len(failed) or len(table.having(model.UNFINISHED)) or len(table.having(model.STACK))):
         return
     ranks = positions.find(table, foreground.with_all_ranks(table, loops), failed)
@@ -35,12 +35,12 @@ def find(
     }
     ended = any(each.error != NONE or each.stack != NONE for each in ranks)
     if is_open or ended or (loops and alive):
-        found = _Stop(table, ranks, _patience_ns(costs), alive).finding()
+        found = _Stop(table, ranks, _hang_timeout_ns(costs), alive).finding()
         if found:
             yield Ranked(found, STOPPED)
 
 
-def _patience_ns(costs: StepCosts | None) -> float:
+def _hang_timeout_ns(costs: StepCosts | None) -> float:
     """How long a job may make no progress before it is said to hang."""
     if costs is None or not len(costs.steady):
         return thresholds.FIRST_STEP_HANG_NS
@@ -50,14 +50,14 @@ def _patience_ns(costs: StepCosts | None) -> float:
 
 class _Stop:
     def __init__(
-        self, table: Table, ranks: list[Position], patience_ns: float, alive: set[int]
+        self, table: Table, ranks: list[Position], timeout_ns: float, alive: set[int]
     ) -> None:
         self.table, self.ranks, self.alive = table, ranks, alive
         self.raised = sorted(
             (r for r in ranks if r.error != NONE and not positions.is_interrupt(table, r.error)),
             key=lambda each: table.end[each.error],
         )
-        self.second_hand = {
+        self.secondary = {
             each.rank
             for each in self.raised
             if len(ranks) > 1
@@ -65,11 +65,11 @@ class _Stop:
         }
         self.waiting = self._waiting()
         self.silence_ns = max(each.seen_ns for each in ranks) - max(r.since_ns for r in ranks)
-        self.stalled = self.silence_ns >= patience_ns or any(r.stack != NONE for r in ranks)
+        self.stalled = self.silence_ns >= timeout_ns or any(r.stack != NONE for r in ranks)
 
     def finding(self) -> Finding | None:
-        own_fault = [each for each in self.raised if each.rank not in self.second_hand]
-        timed_out = self.raised and self.raised[0].rank in self.second_hand
+        own_fault = [each for each in self.raised if each.rank not in self.secondary]
+        timed_out = self.raised and self.raised[0].rank in self.secondary
         if own_fault and not (timed_out and self.stalled):
             return self._raised(own_fault[0])
         culprits = self._culprits()
@@ -121,7 +121,7 @@ class _Stop:
         return found
 
     def _lost(self, culprits: list[Position]) -> Finding:
-        """Every exception was about another rank."""
+        """Describes a failure in which every exception was caused by another rank."""
         first = self.raised[0]
         message = _first_line(errors.message(self.table.spans[first.error]))
         waited = duration(self.table.end[first.error] - first.since_ns)
@@ -155,13 +155,13 @@ class _Stop:
 
     def _waiting(self) -> set[int]:
         table, ranks = self.table, self.ranks
-        waiting = {each.rank for each in ranks if each.collective != NONE} | self.second_hand
+        waiting = {each.rank for each in ranks if each.collective != NONE} | self.secondary
         if len(ranks) > 1 and not roles.collective(table).any():
             waiting |= positions.in_backward(table, ranks)
         return waiting
 
     def _culprits(self) -> list[Position]:
-        """Those in the earliest place that is no wait; or else those that differ from the rest."""
+        """The least advanced ranks that are not waiting, or else those unlike the rest."""
         ranks = [each for each in self.ranks if each.rank not in self.waiting]
         stopped = {r for r in ranks if r.open or r.error != NONE or r.stack != NONE}
         if not self.waiting:
@@ -175,12 +175,12 @@ class _Stop:
         elif not ranks and self.alive:
             ranks = [each for each in self.ranks if each.open and each.rank not in self.alive]
         if not ranks:
-            return self._odd_ones_out()
+            return self._outliers()
         first = min(ranks, key=lambda each: (each.progress, each.since_ns))
         same = [each for each in ranks if self._place(each) == self._place(first)]
         return sorted(same, key=lambda each: each.since_ns)
 
-    def _odd_ones_out(self) -> list[Position]:
+    def _outliers(self) -> list[Position]:
         places = Counter(map(self._place, self.ranks))
         if len(places) == 1:
             return []
@@ -225,7 +225,7 @@ class _Stop:
         waiters = self._waiters(culprits)
         if not waiters:
             return ""
-        if followed and all(each.rank in self.second_hand for each in waiters):
+        if followed and all(each.rank in self.secondary for each in waiters):
             return f" {self._who(waiters)} failed only because of that."
         call = Counter(map(self._call, waiters)).most_common(1)[0][0]
         live = any(each.rank in self.alive for each in waiters)
@@ -237,7 +237,7 @@ class _Stop:
         waiters = self._waiters(culprits)
         if len(culprits) == len(self.ranks) > 1 and kind == "hang":
             culprits = []  # They all stopped in one place, so none of them is to blame.
-        # Between two steps, the one that the others wait in is the one that is held up.
+        # If the first rank is between steps, the step that the others wait in is reported.
         shown_step = next((each for each in [first, *waiters] if each.in_step), first)
         step = shown_step.step
         numbers = [
@@ -265,12 +265,12 @@ _LOOK_THERE = "Look at what it waits for there; `py-spy dump --pid` shows a live
 
 
 def _own_clock(table: Table, position: Position) -> int:
-    """A rank's last sign of life, without the correction of its host's clock."""
+    """The time when a rank was last seen alive, without the correction of its host's clock."""
     row = position.step_row
     return position.seen_ns + table.spans[row].start_ns - int(table.start[row])
 
 
 def _first_line(message: str) -> str:
-    message = re.sub(r"\[/\S+:\d+\] ", "", message)  # where the library was built
+    message = re.sub(r"\[/\S+:\d+\] ", "", message)  # Drop the library's build path.
     line = shown(message.strip().partition("\n")[0] or "an error with no message", 160)
     return line if line[-1] in ".!?…" else f"{line}."

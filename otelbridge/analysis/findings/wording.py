@@ -36,7 +36,7 @@ def advice(cause: Cause, otherwise: str) -> str:
 
 
 def place(cause: Cause) -> str:
-    """What follows "in"."""
+    """Names the place of a cause, as a phrase that can follow "in"."""
     if cause.name == phases.UNTRACED:
         return f"untraced code {'between' if cause.between_steps else 'within'} steps"
     return part_of(cause.name, cause.phase)
