@@ -22,7 +22,7 @@ app = typer.Typer(
     help="Get timings from ML jobs and profilers into Jaeger and Perfetto.",
     no_args_is_help=True,
     add_completion=False,
-    pretty_exceptions_enable=False,  # its tracebacks can print variables, secrets among them
+    pretty_exceptions_enable=False,  # Typer's tracebacks can print secret variables.
 )
 
 

@@ -1,4 +1,4 @@
-"""`otelbridge convert`"""
+"""The `otelbridge convert` command."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def convert(
         with terminal() as observer:
             write_items(_counting(chosen, traces), output, to.value, observer)
     except BrokenPipeError:
-        raise  # typer ends quietly
+        raise  # Typer exits quietly on this error.
     except OSError as error:
         fail(error)
     summary = f"Wrote {counted(traces.total(), 'span')} in {counted(len(traces), 'trace')}"

@@ -1,4 +1,4 @@
-"""`otelbridge demo`."""
+"""The `otelbridge demo` command."""
 
 from __future__ import annotations
 

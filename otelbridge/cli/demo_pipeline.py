@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy
-import numpy.fft  # numpy would load these two in the middle of the first request
+import numpy.fft  # NumPy would otherwise load these two during the first request.
 import numpy.random
 
 from otelbridge.recorders.batch import TimeCardList
@@ -22,11 +22,11 @@ from otelbridge.recorders.timeline import Timeline
 from otelbridge.recorders.timers import TimerCollection
 
 REQUESTS = 8
-SEGMENT_SIDES = (64, 64, 160)  # in pixels
+SEGMENT_SIDES = (64, 64, 160)  # The sides are in pixels.
 _FRAMES, _BATCH, _MODELS = 8, 2, 2
 _TIMEOUT_S = 120
 
-Queue = Any  # of multiprocessing; None on it means that no more will come
+Queue = Any  # This is a multiprocessing queue, on which None marks the end.
 
 
 def loader(inbox: Queue, outbox: Queue) -> None:
@@ -43,7 +43,7 @@ def loader(inbox: Queue, outbox: Queue) -> None:
 
 
 def batcher(inbox: Queue, outbox: Queue) -> None:
-    """Only segments of one size can share a batch."""
+    """Batches segments by size, since only segments of one size can be stacked."""
     waiting: dict[tuple[int, ...], list[tuple[TimeCard, Any]]] = {}
     for card, segment in iter(inbox.get, None):
         members = waiting.setdefault(segment.shape, [])
@@ -87,7 +87,7 @@ def merger(inbox: Queue, outbox: Queue) -> None:
 
 
 def _serve(stage: Callable[[Queue, Queue], None], ready: Any, inbox: Queue, outbox: Queue) -> None:
-    ready.wait(_TIMEOUT_S)  # so that start-up stays out of the picture
+    ready.wait(_TIMEOUT_S)  # Waiting here keeps start-up out of the traces.
     stage(inbox, outbox)
 
 

@@ -1,4 +1,4 @@
-"""`otelbridge doctor`."""
+"""The `otelbridge doctor` command."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from otelbridge.cli.options import Endpoint, Protocol, TraceDir
 from otelbridge.config import Destination, Resolver, Settings
 from otelbridge.model import SERVICE_NAME
 
-Finding = tuple[str, str]  # "ok", "note" or "FAIL", and what was found
+Finding = tuple[str, str]  # A verdict ("ok", "note" or "FAIL") comes with its text.
 
 
 def doctor(
@@ -79,7 +79,7 @@ def _endpoint_findings(settings: Settings) -> Iterator[Finding]:
         verdict, finding = _endpoint_finding(destination)
         yield verdict, finding
         if verdict == "FAIL":
-            return  # the other signal would only repeat it
+            return  # The other signal would only repeat the failure.
 
 
 def _endpoint_finding(destination: Destination) -> Finding:

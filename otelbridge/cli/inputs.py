@@ -1,4 +1,4 @@
-"""What the commands that take INPUT share."""
+"""The options and helpers of the commands that take INPUT."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ Run = Annotated[
     str | None,
     typer.Option("--run", metavar="ID", help="One launch of the job: its id, latest or all."),
 ]
-MaxSpansPerTrace = Annotated[  # its default is MAX_SPANS_PER_TRACE
+MaxSpansPerTrace = Annotated[
     int,
     typer.Option(
         "--max-spans-per-trace",
@@ -68,7 +68,7 @@ def load(
     max_spans_per_trace: int = MAX_SPANS_PER_TRACE,
     journals: bool = True,
 ) -> Iterator[Span | Sample]:
-    """Reads `inputs`, with progress and notes on stderr. Bad input is one line and exit 1."""
+    """Reads `inputs`, with progress on stderr. Bad input prints one line and exits with 1."""
     try:
         with terminal() as observer:
             yield from read_items(
@@ -84,7 +84,7 @@ def load(
 
 
 def of_run(items: Iterable[Span | Sample], run: str | None) -> Iterable[Span | Sample]:
-    """Only what one launch recorded. With no `run`, everything, and as a stream."""
+    """Keeps what one launch recorded. With no `run`, everything streams through."""
     if run is None or run == "all":
         return items
     from otelbridge import analysis
@@ -111,7 +111,7 @@ def refuse_to_overwrite(inputs: list[str], output: str | os.PathLike[str]) -> No
 
 
 def title(inputs: list[str]) -> str:
-    """What a page about these inputs is called."""
+    """The title of a page about these inputs."""
     first = storage.label(inputs[0])
     name = "standard input" if first == storage.STANDARD_STREAM else PurePath(first).name or first
     name = name.encode(errors="replace").decode()

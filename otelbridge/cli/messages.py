@@ -16,7 +16,7 @@ from otelbridge.words import printable
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_QUIET_SECONDS = 0.5  # work that ends sooner shows no bar
+_QUIET_SECONDS = 0.5  # Work that ends sooner shows no progress bar.
 
 
 def fail(error: Exception | str, status: int = 1) -> NoReturn:

@@ -23,7 +23,7 @@ TraceDir = Annotated[
 
 @contextmanager
 def checking_settings() -> Iterator[None]:
-    """A bad setting is wrong usage."""
+    """Reports a bad setting as a usage error."""
     try:
         yield
     except ValueError as error:

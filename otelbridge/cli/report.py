@@ -1,4 +1,4 @@
-"""`otelbridge report`"""
+"""The `otelbridge report` command."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from otelbridge.model import Span
 if TYPE_CHECKING:
     from otelbridge.analysis.figures import Report
 
-REGRESSED = 3  # the exit status
+REGRESSED = 3  # The command exits with this status after a regression.
 
 
 def report(

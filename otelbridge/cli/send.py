@@ -1,4 +1,4 @@
-"""`otelbridge send`."""
+"""The `otelbridge send` command."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ def _print_tally(tally: Tally, settings: Settings) -> None:
 
 
 def _settings(endpoint: str | None, protocol: str | None, manifests: list[Manifest]) -> Settings:
-    """With no endpoint named now, the one that the jobs themselves were given."""
+    """The settings for sending, which fall back on the endpoint that the jobs were given."""
     resolver = Resolver(endpoint=endpoint, protocol=protocol)
     settings = resolver.settings()
     if settings.traces is None and "traces" in resolver.sources:

@@ -1,4 +1,4 @@
-"""`otelbridge view`"""
+"""The `otelbridge view` command."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def view(
         typer.echo("Serving the trace until Ctrl-C, at", err=True)
         typer.echo(viewer.url)
         if browser and _has_display():
-            threading.Thread(target=open_browser, daemon=True).start()  # some browsers block
+            threading.Thread(target=open_browser, daemon=True).start()  # Browsers can block.
         else:
             advise()
         viewer.serve_forever()
@@ -85,7 +85,7 @@ def _merged(inputs: list[str], strict: bool, run: str | None) -> BinaryIO:
 
 
 def _has_display() -> bool:
-    """Without one, `webbrowser` would start a text browser, which cannot run Perfetto."""
+    """Without a display, `webbrowser` would start a text browser, which cannot run Perfetto."""
     if any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
         return True
     return sys.platform in ("darwin", "win32") and "SSH_CONNECTION" not in os.environ

@@ -15,7 +15,7 @@ from otelbridge.analysis.unfinished import process_name
 from otelbridge.words import shown
 
 PATH_LANE = -1.4
-SMALLEST = 1 / 1000  # of the timeline's width; anything shorter would not be seen
+SMALLEST = 1 / 1000  # A span below this share of the timeline's width would not be seen.
 _MAX_SPANS = 600
 _MAX_GROUPS = 12
 _MAX_DEPTH = 6
@@ -23,8 +23,8 @@ _GROUP_GAP = 0.4
 
 
 class Layout(NamedTuple):
-    lane_of: dict[int, float]  # by row
-    labels: dict[float, str]  # by lane
+    lane_of: dict[int, float]  # This maps a row to its lane.
+    labels: dict[float, str]  # This maps a lane to its label.
     height: float
     omitted: int
 

@@ -20,20 +20,20 @@ from otelbridge.cli.render import lanes, step_plot
 from otelbridge.words import duration, shown, unit_for
 
 WORK, ON_PATH, WAITING, OTHER, INK = "#1d6fb8", "#7db8e8", "#f0a63a", "#dde2e8", "#1f2933"
-_WIDTH = 10  # inches
+_WIDTH = 10  # The width is in inches.
 _CHARACTERS_ACROSS = 135
 _DISTRIBUTIONS = 8
-_MAX_CELLS = 400  # along each side of the heat map
+_MAX_CELLS = 400  # The heat map has at most this many cells along each side.
 _STYLE: dict[Any, Any] = {
     "axes.edgecolor": "#9aa5b1",
     "axes.spines.left": False,
     "axes.spines.right": False,
     "axes.spines.top": False,
     "font.size": 9,
-    "svg.fonttype": "none",  # the browser's fonts cover more scripts than matplotlib's
+    "svg.fonttype": "none",  # The browser's fonts cover more scripts than matplotlib's.
     "svg.hashsalt": "otelbridge",
     "text.color": INK,
-    "text.parse_math": False,  # a name with dollar signs is not a formula
+    "text.parse_math": False,  # A name with dollar signs is not a formula.
     "ytick.major.size": 0,
 }
 
@@ -135,13 +135,13 @@ def _distributions(figure: Figure, analysis: Analysis) -> str | None:
     if not rows:
         return None
     samples = [table.duration[table.name == table.names.index(row.name)] for row in rows]
-    samples = [each.clip(min=each[each > 0].min()) for each in samples]  # zero has no logarithm
+    samples = [each.clip(min=each[each > 0].min()) for each in samples]  # Zero has no log.
     low, high = min(each.min() for each in samples) / 1.5, max(row.max_ns for row in rows) * 1.5
     edges = np.geomspace(low, high, 121)
     axes = _axes(figure, 0.7 + 0.42 * len(rows))
     for y, (row, sample) in enumerate(zip(rows, samples, strict=True)):
         counts, _ = np.histogram(sample, edges)
-        heights = np.where(counts, 0.06 + 0.7 * counts / counts.max(), 0)  # one outlier shows
+        heights = np.where(counts, 0.06 + 0.7 * counts / counts.max(), 0)
         axes.axhline(y, color=OTHER, lw=0.8, zorder=0)
         axes.stairs(y - heights, edges, baseline=y, fill=True, color=WORK)
         for ns, marker, label in ((row.p50_ns, "^", "p50"), (row.p99_ns, "d", "p99")):
@@ -165,7 +165,7 @@ def _rank_by_step(figure: Figure, analysis: Analysis) -> str | None:
     ranks, row = np.unique(rank, return_inverse=True)
     shape = min(len(ranks), _MAX_CELLS), min(len(numbers), _MAX_CELLS)
     size, ticks = _time_ticks(late_ns.max())
-    grid = np.full(shape, np.nan)  # a cell that holds several steps shows the worst
+    grid = np.full(shape, np.nan)  # A cell that holds several steps shows the worst.
     cells = row * shape[0] // len(ranks), step * shape[1] // len(numbers)
     np.fmax.at(grid, cells, late_ns / size)
     axes = _axes(figure, min(1.3 + 0.25 * len(ranks), 6))

@@ -47,7 +47,7 @@ class Section(NamedTuple):
 
 
 def scope(report: Report) -> str:
-    """What the report covers."""
+    """A line that says what the report covers."""
     spans = counted(report.span_count, "span")
     if typical := report.typical:
         steady = f"a typical one takes {duration(typical.duration_ns)}"
@@ -60,7 +60,7 @@ def scope(report: Report) -> str:
 
 
 def sections(report: Report, limit: int, everything: bool = True) -> dict[str, Section]:
-    """The tables that have rows, each cut to `limit`. One screen does not get `everything`."""
+    """The tables that have rows, each cut to `limit`. Without `everything`, some are shorter."""
 
     def table(columns: list[Column], items: Sequence[Item], row: Callable[[Item], Row]) -> Section:
         return Section(columns, [row(item) for item in items[:limit]], max(len(items) - limit, 0))
@@ -87,7 +87,7 @@ def sections(report: Report, limit: int, everything: bool = True) -> dict[str, S
     by = _columns(f"By {shown(report.by, 40)}", "Count", "Errors", "p50", "p95", "Max", "Most in")
     calls = [row for row in report.unfinished if row.innermost and row.card_id is None]
     overlap = sorted(report.overlap, key=lambda row: -row.exposed_ns)
-    # Who was last is only worth a table when it cost something.
+    # The table of stragglers is only worth showing when one cost something.
     late = any(each.kind == "straggler" for each in report.findings) or everything
     training = wall.useful_ns is not None
     tables = {
@@ -113,7 +113,7 @@ def _columns(title: str, *figures: str) -> list[Column]:
 def _wall_columns(report: Report) -> list[Column]:
     wall = report.wall
     untraced = sum(part.total_ns for part in wall.parts if part.name == phases.UNTRACED)
-    # Untraced code within steps is given the benefit of the doubt.
+    # Untraced code within steps counts as useful, so the share is an upper bound.
     doubt = "at most " if untraced * 10 > wall.total_ns else ""
     useful = percent(wall.useful_ns or 0, wall.total_ns)
     title = f"Wall time: {duration(wall.total_ns)}, {doubt}{useful} useful"
@@ -158,7 +158,7 @@ def _slow_row(row: Slow) -> Row:
 
 
 def _unfinished_row(row: Unfinished) -> Row:
-    # Innermost first, since a narrow terminal cuts the end.
+    # The innermost span comes first, since a narrow terminal cuts the end.
     where = " in ".join(shown(name, 60) for name in (row.name, *reversed(row.inside)))
     return where, process(row.process, row.rank, row.pid), duration(row.open_ns)
 

@@ -30,7 +30,7 @@ def draw(figure: Figure, analysis: Analysis) -> str | None:
     named = sorted(parts.keys() - _FIXED.keys(), key=lambda name: (-parts[name].sum(), name))
     for name in named[len(_COLOURS) :]:
         parts[phases.OTHER] = parts.get(phases.OTHER, 0) + parts.pop(name)
-    # What is steady lies at the bottom, where it does not ride on what varies.
+    # Steady phases go at the bottom, so that the varying ones do not shift them.
     named = sorted(named[: len(_COLOURS)], key=lambda name: (parts[name].std(), name))
     colours = dict(zip(named, _COLOURS, strict=False)) | _FIXED
 
@@ -50,7 +50,7 @@ def draw(figure: Figure, analysis: Analysis) -> str | None:
     numbers = costs.timeline.step_numbers
     spikes = [each for each in analysis.report.findings if each.kind == "spike"]
     marked = np.isin(numbers, [step for each in spikes for step in each.steps or [each.step or 0]])
-    marked &= costs.step_ns > 1.25 * costs.typical_ns  # A number may come round again.
+    marked &= costs.step_ns > 1.25 * costs.typical_ns  # Step numbers may repeat.
     spots = np.unique(bar_of[marked])
     if len(spots):
         layers += axes.plot(spots, base[spots] + top / size * 0.04, "v", color=_SPIKE, ms=5)

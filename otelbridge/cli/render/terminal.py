@@ -18,7 +18,7 @@ _MAX_WIDTH = 120
 _MIN_NAME_WIDTH = 24
 _BAR_WIDTH = 10
 _GAP = 2
-_SCREEN_ROWS = 19  # table rows in all, unless that leaves a table fewer than three
+_SCREEN_ROWS = 19  # All tables share these rows, but each gets at least three.
 
 
 def show(report: Report, top: int | None = None) -> None:

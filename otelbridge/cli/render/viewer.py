@@ -27,7 +27,7 @@ class Viewer(ThreadingHTTPServer):
         route = "" if "#" in ui else "#!/viewer"
         self.page = template.substitute(title=escape(title), ui=escape(ui + route)).encode()
         self.trace = trace
-        self.root = f"/{secrets.token_urlsafe(12)}/"  # other users of this host can reach the port
+        self.root = f"/{secrets.token_urlsafe(12)}/"  # Other users can reach the port.
         self.url = f"http://{LOOPBACK}:{self.server_port}{self.root}"
 
 
@@ -36,7 +36,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         viewer = self.server
-        with suppress(ConnectionError):  # the tab was closed
+        with suppress(ConnectionError):  # The user may have closed the tab.
             if self.path == viewer.root:
                 self._begin("text/html; charset=utf-8", len(viewer.page))
                 self.wfile.write(viewer.page)
