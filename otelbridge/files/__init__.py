@@ -1,4 +1,4 @@
-"""Trace files of any format, in and out."""
+"""Reads and writes trace files in every supported format."""
 
 from otelbridge.files.inputs import read, read_items
 from otelbridge.files.outputs import write, write_items

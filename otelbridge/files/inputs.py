@@ -37,9 +37,9 @@ StartTime = datetime | float | str
 _TRACE_FILE = re.compile(
     r"([^.].*\.(json|jsonl|ndjson|trace|pb|binpb|journal)|g.+-group.+\.txt)(\.gz)?", re.IGNORECASE
 )
-_EXPECTED = re.compile(r"\..*|journal|standby\.log|log-meta\.txt")  # beside traces
+_EXPECTED = re.compile(r"\..*|journal|standby\.log|log-meta\.txt")  # These need no note.
 _NAMES_SHOWN = 3
-_SECONDS = re.compile(r"(?!(19|20)\d{6}$)\d{1,12}(\.\d*)?")  # but 20250601 is a date
+_SECONDS = re.compile(r"(?!(19|20)\d{6}$)\d{1,12}(\.\d*)?")  # 20250601 is a date.
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
@@ -69,7 +69,7 @@ def read_items(
     observer: Observer | None = None,
     journals: bool = True,
 ) -> Iterator[Span | Sample]:
-    """As `read`, followed by the metric samples."""
+    """Yields the same spans as `read`, and then the metric samples."""
     if max_spans_per_trace < 1:
         raise ValueError("max_spans_per_trace must be at least 1")
     clock = Clock(None if start_time is None else epoch_ns(start_time))
@@ -78,7 +78,7 @@ def read_items(
 
 
 def epoch_ns(time: StartTime) -> int:
-    """From a datetime, ISO 8601 or epoch seconds. A time with no zone is local."""
+    """Converts a datetime, ISO 8601 text or epoch seconds. A time with no zone is local."""
     try:
         if _SECONDS.fullmatch(text := str(time).strip()):
             result = int(Decimal(text) * 10**9)
@@ -121,7 +121,7 @@ class _Inputs:
             yield from self._schedules().spans()
 
     def _sources(self, location: str) -> list[Iterator[Span | Sample]]:
-        """No file is read yet, but an input that does not exist raises now."""
+        """Lazy readers for one input. An input that does not exist raises at once."""
         if location == storage.STANDARD_STREAM:
             return [self._file(location)]
         if storage.is_url(location):
@@ -131,15 +131,15 @@ class _Inputs:
                     return [self._file(location)]
                 names = [name.rpartition("/")[2] for name in system.ls(path, detail=False)]
             names = self._trace_files(location, names)
-            return [self._member(f"{location.rstrip('/')}/{name}") for name in names]
+            return [self._entry(f"{location.rstrip('/')}/{name}") for name in names]
         os.stat(location)
         if not os.path.isdir(location):
             return [self._file(location)]
-        # Journals first: a span that moves to a file meanwhile is seen twice rather than never.
+        # Journals are read first, so a span that moves to a file meanwhile is not missed.
         journaled = iter(list(read_journals(Path(location))) if self._journals else ())
         names = self._trace_files(location, os.listdir(location))
         paths = [os.path.join(location, name) for name in names]
-        return [*(self._member(path) for path in paths if os.path.isfile(path)), journaled]
+        return [*(self._entry(path) for path in paths if os.path.isfile(path)), journaled]
 
     def _trace_files(self, directory: str, names: list[str]) -> list[str]:
         chosen = sorted(filter(_TRACE_FILE.fullmatch, names))
@@ -151,8 +151,8 @@ class _Inputs:
             )
         return chosen
 
-    def _member(self, location: str) -> Iterator[Span | Sample]:
-        """A file in a directory, where one that is no trace should not cost the others."""
+    def _entry(self, location: str) -> Iterator[Span | Sample]:
+        """Reads a file found in a directory, and skips it with a warning if it is not a trace."""
         try:
             yield from self._file(location)
         except FormatError as error:

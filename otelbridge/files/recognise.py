@@ -24,10 +24,10 @@ _UNKNOWN = (
     " a card report, TensorFlow StepStats or a journal"
 )
 _JSON = re.compile(rb"\s*[\[{]")
-_BLANK = re.compile(rb"\s*")
+_WHITESPACE = re.compile(rb"\s*")
 _NO_EVENTS = re.compile(rb"\s*\[\s*\]?\s*")
 # The first of these keys in a file names its format.
-_TELLING_KEY = re.compile(
+_FORMAT_KEY = re.compile(
     rb'"(?:(?P<chrome>traceEvents|ph)|(?P<otlp>resource(?:Spans|Metrics|Logs)|scopeSpans'
     rb"|instrumentationLibrarySpans)|(?P<jaeger>spanID)|(?P<schedule>node_uuid|typename))\"\s*:"
 )
@@ -36,7 +36,7 @@ _TELLING_KEY = re.compile(
 def decode(
     data: bytes, reading: Reading, schedules: Callable[[], Schedules]
 ) -> Iterable[Span | Sample] | None:
-    """Gives None for half of a schedule, which `schedules` keeps until the other has come."""
+    """Returns None for half of a schedule, which `schedules` keeps until it has both halves."""
     if data.startswith(SEGMENT_MAGIC):
         return _decode_journal(data, reading)
     if data.startswith(b"PK\x03\x04"):
@@ -47,7 +47,7 @@ def decode(
         return _decode_protobuf(data, reading)
     if (encoding := json.detect_encoding(data)) != "utf-8":
         data = data.decode(encoding, errors="replace").encode()
-    if _BLANK.fullmatch(data):
+    if _WHITESPACE.fullmatch(data):
         raise reading.error("the file is empty")
     if _JSON.match(data):
         return _decode_json(data, reading, schedules)
@@ -56,7 +56,7 @@ def decode(
 
     if is_card_report(data):
         return read_card_report(data, reading)
-    if _TELLING_KEY.search(data):
+    if _FORMAT_KEY.search(data):
         raise reading.error("unknown format; remove the text that comes before its JSON")
     raise reading.error(_UNKNOWN)
 
@@ -69,7 +69,7 @@ def _decode_journal(data: bytes, reading: Reading) -> Iterable[Span | Sample]:
 
 
 def _is_protobuf(data: bytes) -> bool:
-    """Field 1's tag is a newline, but field 2's, which soon follows, is in no text."""
+    """Field 1's tag is a newline, but field 2's tag, which soon follows, is not found in text."""
     framed = data[:1] < b"\x04" and data[4:5] == b"\n"
     return (data[:1] == b"\n" or framed) and b"\x12" in data[:1024]
 
@@ -87,7 +87,7 @@ def _decode_protobuf(data: bytes, reading: Reading) -> Iterable[Span]:
 def _decode_json(
     data: bytes, reading: Reading, schedules: Callable[[], Schedules]
 ) -> Iterable[Span | Sample] | None:
-    key = _TELLING_KEY.search(data)
+    key = _FORMAT_KEY.search(data)
     kind = key and key.lastgroup
     # A profiler's metadata comes before its events, and can hold any key.
     if kind == "chrome" or b'"traceEvents":' in data or _NO_EVENTS.fullmatch(data):

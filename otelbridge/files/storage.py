@@ -1,4 +1,4 @@
-"""Bytes from and to paths, URLs and the standard streams."""
+"""Reads and writes bytes at paths, URLs and the standard streams."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from typing import IO, Any
 
 from otelbridge.formats.reading import Reading
 
-MAX_BYTES = 4 << 30  # of one input, after decompression
-MAX_EXPANSION = 200  # real traces expand 10 to 30 times
+MAX_BYTES = 4 << 30  # The limit applies to each input, after decompression.
+MAX_EXPANSION = 200  # Real traces expand 10 to 30 times.
 FREE_EXPANSION_BYTES = 64 << 20
 
 STANDARD_STREAM = "-"
@@ -74,7 +74,7 @@ def _read_within_limit(file: IO[bytes], known_size: int) -> bytes | None:
     if known_size > MAX_BYTES:
         return None
     if known_size:
-        return file.read(known_size)  # and no more: a live trace grows by writing over its end
+        return file.read(known_size)  # Read no more, as a live trace grows by overwriting its end.
     content = BytesIO()
     while block := file.read(_BLOCK_BYTES):
         if content.tell() + len(block) > MAX_BYTES:

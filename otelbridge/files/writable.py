@@ -1,4 +1,4 @@
-"""Spans that a user has made or edited, brought to what the writers expect."""
+"""Validates and normalises spans that a user has made or edited, for the writers."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def _event(event: Event) -> Event:
 
 
 def _plain(value: Any) -> Any:
-    """As `plain`, without its limits on size, which are for recording."""
+    """Converts like `plain`, but without the size limits, which apply only to recording."""
     if isinstance(value, dict):
         return {text(key): _plain(item) for key, item in value.items()}
     return list(map(_plain, value)) if isinstance(value, (list, tuple)) else plain(value)
