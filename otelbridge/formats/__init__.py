@@ -1,1 +1,1 @@
-"""File formats: bytes to and from the model, and nothing else."""
+"""File formats, which only convert between bytes and the model."""

@@ -13,12 +13,12 @@ from otelbridge.cards import DEFAULT_NAME, Strand
 from otelbridge.formats.reading import EPOCH_NS, TIME_LIMIT_NS, Reading, derived_id
 from otelbridge.model import SERVICE_NAME, SOURCE_ID, Span
 
-GPUS = "otelbridge.card.gpus"  # a report does not say which stage each GPU ran
+GPUS = "otelbridge.card.gpus"  # A report does not say which stage each GPU ran.
 
 _GPU_COLUMN = re.compile(r"gpu\d+(-\d+)?", re.IGNORECASE)
 _INTEGER = re.compile(r"-?\d{1,18}")
 _SECONDS = re.compile(r"nan|\d+(\.\d*)?(e[-+]?\d{1,2})?", re.IGNORECASE)
-_NOT_SUB_IDS = {"start", "begin", "end", "finish", "done", "stop"}  # as in `load-start load-end`
+_NOT_SUB_IDS = {"start", "begin", "end", "finish", "done", "stop"}  # `a-start a-end` is no fork.
 _MAX_FORK_DEPTH = 16
 _HEAD_BYTES = 4 << 20
 _times = Context(prec=40).multiply

@@ -17,14 +17,14 @@ _TOKEN = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?|[][{}]', re.DOTALL)
 _OBJECT = re.compile(rb'\{(?=\s*")')
 _ARRAY_END = re.compile(rb"\]")
 _SPANS_KEY = re.compile(rb'"spans"\s*:')
-_START_KEY = re.compile(rb'"startTime(UnixNano)?"\s*:')  # which links and references lack
-_BLANK = re.compile(rb"\s*")
-_SEARCHED_BYTES = 1 << 20  # for a place to go on from
+_START_KEY = re.compile(rb'"startTime(UnixNano)?"\s*:')  # Links and references lack it.
+_WHITESPACE = re.compile(rb"\s*")
+_SEARCHED_BYTES = 1 << 20  # This limits the search for a place to resume.
 _SEARCHED_ENDS = 200
 
 
 def documents(data: bytes, reading: Reading) -> Iterator[tuple[Any, int]]:
-    """Each top-level object and its offset. A broken one comes without what is broken."""
+    """Each top-level object and its offset, with any broken parts left out."""
     end = 0
     line_end = -1
     while (start := skip(_BETWEEN_DOCUMENTS, data, end)) < len(data):
@@ -50,7 +50,7 @@ def _slow_document(data: bytes, start: int, reading: Reading) -> tuple[Any, int]
         end = value_end(data, start)
         whole = data[start:end]
     except BrokenJson:
-        whole, length, faults = _mended(data[start : _find(data, b"\n{", start)])
+        whole, length, faults = _repaired(data[start : _find(data, b"\n{", start)])
         end = start + length
         for why, at in faults:
             reading.damaged(why, start + at, data)
@@ -63,16 +63,16 @@ def _slow_document(data: bytes, start: int, reading: Reading) -> tuple[Any, int]
 
 class _Place(NamedTuple):
     at: int = 0
-    closers: bytes = b""  # of the brackets that are open here, innermost first
+    closers: bytes = b""  # These close the brackets that are open here, innermost first.
     among_spans: bool = False
 
     @property
     def opening(self) -> bytes:
-        """Stands in for all that came before."""
+        """A JSON prefix that opens the same brackets as the text before this place."""
         return self.closers[::-1].replace(b"]", b"[").replace(b"}", b'{"":')
 
 
-def _mended(text: bytes) -> tuple[bytes, int, list[tuple[str, int]]]:
+def _repaired(text: bytes) -> tuple[bytes, int, list[tuple[str, int]]]:
     """What can be saved of a document, how much of `text` it took up, and where it was broken."""
     saved, faults, place = bytearray(), [], _Place()
     while True:
@@ -114,7 +114,7 @@ def _last_whole(text: bytes, place: _Place, broken_at: int) -> _Place:
 
 
 def _resumption(text: bytes, place: _Place) -> int | None:
-    """The next whole span of the same array, or else that array's end."""
+    """The offset of the next whole span in the same array, or else of that array's end."""
     other_array = _SPANS_KEY.search(text, place.at, limit := place.at + _SEARCHED_BYTES)
     nearby = text[place.at : other_array.start() if other_array else limit]
     for match in _OBJECT.finditer(nearby):
@@ -125,7 +125,7 @@ def _resumption(text: bytes, place: _Place) -> int | None:
     for _, match in zip(range(_SEARCHED_ENDS), _ARRAY_END.finditer(nearby), strict=False):
         at = place.at + match.start()
         try:
-            if _BLANK.fullmatch(text, value_end(text, at, place.opening)):
+            if _WHITESPACE.fullmatch(text, value_end(text, at, place.opening)):
                 return at
         except BrokenJson as error:
             if other_array and error.at > other_array.end():

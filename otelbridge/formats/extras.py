@@ -33,7 +33,7 @@ class JsonLink(Struct, gc=False, omit_defaults=True):
 class Extras(Struct, gc=False, omit_defaults=True, kw_only=True):
     """Ids are hex, and every attribute value in here is `tagged`."""
 
-    attributes: Attributes | None = None  # only where plain JSON could not hold them
+    attributes: Attributes | None = None  # It is set only if plain JSON cannot hold them.
     links: tuple[JsonLink, ...] = ()
     events: tuple[Event, ...] = ()
     kind: Kind = "internal"

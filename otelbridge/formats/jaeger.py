@@ -55,7 +55,7 @@ class _Span(Struct, rename="camel"):
 class _Trace(Struct):
     spans: list[Any] | None = None
     processes: dict[str, Any] | None = None
-    data: list[_Trace] | None = None  # a download holds its traces here
+    data: list[_Trace] | None = None  # A download holds its traces here.
 
 
 def read_jaeger(data: bytes, reading: Reading) -> Iterator[Span]:
@@ -141,7 +141,7 @@ def _attributes(tags: list[_Tag] | None) -> Attributes:
 
 def _value(tag: _Tag) -> Any:
     if tag.type == "int64":
-        return int(tag.value)  # large ones are strings
+        return int(tag.value)  # Large integers are written as strings.
     if tag.type == "float64":
         return float(tag.value)
     return base64.b64decode(tag.value) if tag.type == "binary" else tag.value

@@ -1,4 +1,4 @@
-"""JSON as profilers leave it: cut short, or with NaN, raw control characters and bad escapes."""
+"""Parses JSON that is cut short, or has NaN, raw control characters or bad escapes."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-# What decoding a bad record can raise. msgspec's and Unicode errors are ValueErrors.
+# Decoding a bad record can raise these. msgspec's and Unicode errors are ValueErrors.
 BAD_RECORD = (ValueError, msgspec.DecodeError, ArithmeticError, RecursionError)
-WRONG_SHAPE = (*BAD_RECORD, TypeError, AttributeError)  # and using what it decoded to
+WRONG_SHAPE = (*BAD_RECORD, TypeError, AttributeError)  # Using a bad record can raise these.
 
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _ESCAPE_OR_STRAY = re.compile(
@@ -41,7 +41,7 @@ def value_end(data: bytes, start: int, opening: bytes = b"") -> int:
     """
     size, origin = 1024, start - len(opening)
     while True:
-        # One character for each byte, so that offsets carry over.
+        # Latin-1 gives one character for each byte, so that offsets carry over.
         window = _ESCAPE.sub(b"__", opening + data[start : start + size]).decode("latin-1")
         try:
             return origin + _scan(window)[1]

@@ -13,9 +13,9 @@ from msgspec import structs
 from otelbridge.model import Span
 from otelbridge.notices import log
 
-MAX_SPANS_PER_TRACE = 50_000  # Jaeger's UI is tested to 80,000
-EPOCH_NS = 10**18  # September 2001: an earlier time counts from boot or from the start of a run
-TIME_LIMIT_NS = 2**62  # either side of zero, so that a sum of two times fits 64 bits
+MAX_SPANS_PER_TRACE = 50_000  # Jaeger's UI is tested up to 80,000 spans.
+EPOCH_NS = 10**18  # A time before this (September 2001) counts from boot or a run's start.
+TIME_LIMIT_NS = 2**62  # It applies either side of zero, so a sum of two times fits in 64 bits.
 
 _HOUR_NS = 3600 * 10**9
 _PLACES_SHOWN = 3
@@ -26,7 +26,7 @@ class FormatError(ValueError):
 
 
 class Observer:
-    """Hears how reading goes. This one logs."""
+    """Receives notes, warnings and progress. This base class logs the messages."""
 
     def note(self, message: str) -> None:
         log.info("otelbridge: %s", message)
@@ -54,7 +54,7 @@ class Clock:
             if first_ns < last + _HOUR_NS and first < last_ns + _HOUR_NS and first_ns + shift >= 0:
                 return shift
         if self.start_ns is None:
-            # Within a backend's default search window, and the same if sent again soon.
+            # This is within a backend's default search window, and stable if sent again soon.
             now = time.time_ns()
             seconds = (now - now % (_HOUR_NS // 4) - (last_ns - first_ns)) // 10**9
             shift = max(0, seconds) * 10**9 - first_ns
@@ -78,7 +78,7 @@ class Reading:
     def __init__(self, name: str, options: Options | None = None) -> None:
         self.name = name
         self.options = options or Options()
-        self.placed_near_now = False  # if so, its times differ from one reading to the next
+        self.placed_near_now = False  # If so, its times differ from one reading to the next.
         self.damage_count = 0
         self.damage: list[str] = []
         self._ignored: Counter[str] = Counter()
@@ -87,13 +87,13 @@ class Reading:
         return FormatError(f"{self.name}: {message}")
 
     def fault(self, message: str) -> None:
-        """Something is wrong with the input as a whole, but it can be used."""
+        """Reports a problem with the input as a whole, which can still be used."""
         if self.options.strict:
             raise self.error(message)
         self.options.observer.warn(f"{self.name}: {message}")
 
     def damaged(self, why: object, place: str | int, text: bytes = b"") -> None:
-        """One record is skipped. A number as `place` is an offset into `text`."""
+        """Reports a skipped record. A number as `place` is an offset into `text`."""
         self.damage_count += 1
         if len(self.damage) == _PLACES_SHOWN:
             return
@@ -106,7 +106,7 @@ class Reading:
             raise self.error(f"damaged record at {self.damage[0]}")
 
     def ignored(self, what: str, count: int = 1) -> None:
-        """Whole records, named in the plural, that have no meaning as spans or samples."""
+        """Counts valid records that have no meaning as spans or samples. `what` is a plural."""
         if count:
             self._ignored[what] += count
 

@@ -194,7 +194,7 @@ class _Schedule:
             through = self._name(error.args[1][0])
             raise self._reading.error(f"its request has a cycle through {through}") from None
         links: list[tuple[int, int]] = []
-        outcome: dict[str, set[int]] = {}  # the rows that a node's successors wait for
+        outcome: dict[str, set[int]] = {}  # A node's successors wait for these rows.
         for uuid in order:
             awaited: set[int] = set()
             for source, edge in incoming[uuid]:
@@ -217,7 +217,7 @@ class _Schedule:
     def _add(self, uuid: str, lane: int, start_ns: int, end_ns: int) -> int:
         node = self._nodes[uuid]
         given = {"opcode": node.opcode, "space_cost": node.space_cost}
-        # Holistic Trace Analysis takes only what has a stream for a kernel.
+        # Holistic Trace Analysis counts an event as a kernel only if it has a stream.
         attributes = {CATEGORY: "kernel", "uuid": uuid, "cost": node.cost, "stream": lane + 1}
         attributes |= plain_attributes(
             {key: each for key, each in given.items() if each is not None}

@@ -26,7 +26,7 @@ from otelbridge.model import (
 Column = NDArray[np.int64]
 NONE = -1
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)  # multiples of an odd number never collide
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # Multiples of an odd number never collide.
 _BATCH = 8192
 _SAMPLED_ROWS = 1000
 
@@ -64,9 +64,9 @@ class SpanTree:
     def __init__(self, slices: Slices, lanes: Sequence[Lane]) -> None:
         self._names, self._lanes = slices.names, lanes
         self._lane, self._start, self._end = map(column, (slices.lanes, slices.starts, slices.ends))
-        self._order = np.lexsort((-self._end, self._start, self._lane))  # parents before children
+        self._order = np.lexsort((-self._end, self._start, self._lane))  # Parents come first.
         self._parent = np.full(len(self._names), NONE)
-        self._step = np.full(len(self._names), NONE)  # the row of the step that each belongs to
+        self._step = np.full(len(self._names), NONE)  # Each slice has the row of its step.
         self._step_numbers: Mapping[int, int] = {}
         self._sources = self._targets = column([])
 
@@ -105,8 +105,8 @@ class SpanTree:
 
     def _lasting_until(self, rows: Column, times: Column) -> Column:
         """Each row, or its nearest ancestor, that has not ended by its time."""
-        ends = np.append(self._end, np.iinfo(np.int64).max)  # NONE indexes what is appended
-        jumps = [np.append(self._parent, NONE)]  # to the ancestors 1, 2, 4... levels up
+        ends = np.append(self._end, np.iinfo(np.int64).max)  # NONE indexes the appended value.
+        jumps = [np.append(self._parent, NONE)]  # Entry n leads to the ancestor 2**n levels up.
         while (ends[jumps[-1][rows]] < times).any():
             jumps.append(jumps[-1][jumps[-1]])
         for jump in reversed(jumps):
@@ -127,24 +127,24 @@ class SpanTree:
         steps = column(sorted(numbers, key=lambda row: self._start[row]))
         cut = self._parent.copy()
         cut[steps] = NONE
-        top = _tops(cut)
-        # Work on another thread or a GPU belongs to the step that launched it, else to its time.
+        top = _roots(cut)
+        # Work on another thread or a GPU joins the step that launched it, or else the one running.
         moment = self._start.copy()
         launched = top[self._sources] != top[self._targets]
         np.minimum.at(moment, top[self._targets[launched]], self._start[self._sources[launched]])
         loose = np.setdiff1d(np.flatnonzero(cut == NONE), steps)
         loose = np.setdiff1d(loose, top[self._parent[steps][self._parent[steps] != NONE]])
-        self._adopt(loose, steps, moment)
+        self._assign_steps(loose, steps, moment)
         process = column([id(lane.resource) for lane in self._lanes])[self._lane]
         own_steps = _grouped(steps, process)
-        if len(own_steps) > 1:  # a process that has steps of its own keeps to them
+        if len(own_steps) > 1:  # A process that has steps of its own uses only those.
             for each, rows in _grouped(loose, process).items():
                 if each in own_steps:
-                    self._adopt(column(rows), column(own_steps[each]), moment)
+                    self._assign_steps(column(rows), column(own_steps[each]), moment)
         self._step[steps] = steps
         self._step = self._step[top]
 
-    def _adopt(self, rows: Column, steps: Column, moment: Column) -> None:
+    def _assign_steps(self, rows: Column, steps: Column, moment: Column) -> None:
         step = steps[(np.searchsorted(self._start[steps], moment[rows], "right") - 1).clip(0)]
         start, end = self._start[step], self._end[step]
         during = (start <= moment[rows]) & (moment[rows] < end)
@@ -195,7 +195,7 @@ class SpanTree:
     def _seed(self, shift_ns: int | None, attributes_of: Callable[[int], Attributes]) -> str:
         """A digest of what was parsed, so that compression and white space change no id."""
         digest = hashlib.sha256(json.encode([self._lanes, shift_ns]))
-        # Simulated ranks may differ in nothing else. Decoding them all twice would be slow.
+        # Simulated ranks may differ only in attributes. Decoding them all twice would be slow.
         sampled = range(0, len(self._names), len(self._names) // _SAMPLED_ROWS + 1)
         digest.update(json.encode(list(map(attributes_of, sampled)), order="sorted"))
         for low in range(0, len(self._names), _BATCH):
@@ -211,7 +211,7 @@ class SpanTree:
         position[self._order] = rows
         parent = self._parent
         under_step = (parent == self._step) | (self._step[parent] != self._step)
-        top = _tops(np.where(under_step, NONE, parent))
+        top = _roots(np.where(under_step, NONE, parent))
         keys = position, position[top], self._start[top], self._step != rows, self._step
         order = np.lexsort(keys)
         steps = self._step[order]
@@ -247,7 +247,7 @@ def _grouped(rows: Column, keys: Column) -> dict[int, list[int]]:
     return groups
 
 
-def _tops(parents: Column) -> Column:
+def _roots(parents: Column) -> Column:
     """Each row's furthest ancestor, or itself."""
     top = np.where(parents == NONE, np.arange(len(parents)), parents)
     while not np.array_equal(higher := top[top], top):

@@ -16,7 +16,7 @@ from otelbridge.formats.wire import Field, fields
 from otelbridge.model import CATEGORY, SERVICE_NAME, Attributes, Span
 
 _Type = descriptor_pb2.FieldDescriptorProto
-# The fields that we use, numbered as in tensorflow/core/framework/step_stats.proto.
+# The fields that we use are numbered as in tensorflow/core/framework/step_stats.proto.
 _NODE_FIELDS = {
     "node_name": (1, _Type.TYPE_STRING),
     "all_start_micros": (2, _Type.TYPE_INT64),
@@ -26,8 +26,8 @@ _NODE_FIELDS = {
     "all_end_rel_nanos": (16, _Type.TYPE_INT64),
 }
 _DEVICE, _NODE = 1, 2
-_LABEL = re.compile(r"\S = ([^\s(]+)\(([^)]*)")  # name = Op(input, input:1, ^control)
-_RECEIVED = re.compile(r"/_\d+$")  # an input from another device comes by way of NAME/_N
+_LABEL = re.compile(r"\S = ([^\s(]+)\(([^)]*)")  # A label is `name = Op(a, b:1, ^control)`.
+_RECEIVED = re.compile(r"/_\d+$")  # An input from another device is named NAME/_N.
 _DEVICE_NAME = re.compile(rb"[ -~]+")
 
 
@@ -60,7 +60,7 @@ def read_step_stats(data: bytes, reading: Reading) -> Iterator[Span]:
         if not device.whole and reading.damage_count == reported:
             reading.damaged("cut short", f"byte {device.end}")
     if slices.names:
-        tree = SpanTree(slices, lanes)  # not nested: ops that overlap ran side by side
+        tree = SpanTree(slices, lanes)  # Ops that overlap ran in parallel, so none is nested.
         tree.link(*map(column, _inputs(slices, attributes)))
         shift_ns = reading.shift(min(slices.starts), max(slices.ends))
         yield from tree.spans(attributes.__getitem__, reading, shift_ns)
@@ -101,7 +101,7 @@ def _attributes(label: str, device: str) -> Attributes:
 
 
 def _inputs(slices: Slices, attributes: list[Attributes]) -> tuple[list[int], list[int]]:
-    """Each op's inputs. In a loop an op runs often, and its latest run is the one that counts."""
+    """Edges from inputs to ops. If an input ran many times, its latest run counts."""
     latest: dict[str, int] = {}
     sources, targets = [], []
     for row in sorted(

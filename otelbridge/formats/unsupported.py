@@ -37,7 +37,7 @@ _ROCPROF_JSON = re.compile(rb'\s*\{\s*"rocprofiler-sdk-tool"\s*:')
 _ARRAY_OF_OBJECTS = re.compile(rb"\s*(\[\s*){1,2}\{")
 _ZIPKIN_KEYS = [re.compile(rb'"%s"\s*:' % key) for key in (b"traceId", b"id", b"timestamp")]
 _OTHER_KEYS = re.compile(rb'"(ph|spanId|spanID|resourceSpans)"\s*:')
-# Fields of a TracePacket. OTLP's and TensorFlow's first messages have only fields 1 to 3, and 1000.
+# Only a TracePacket has these. OTLP's and TensorFlow's first messages use 1 to 3, and 1000.
 _PACKET_FIELDS = range(4, 1000)
 _PACKETS_TRIED = 4
 
@@ -59,7 +59,7 @@ def advice(data: bytes) -> str | None:
 
 
 def _is_perfetto(data: bytes) -> bool:
-    """Whole packets, of which most have a field that only a TracePacket has."""
+    """Whether the data begins with whole packets, most with a field unique to TracePacket."""
     packets = list(islice(wire.fields(data, 0, len(data)), _PACKETS_TRIED))
     if not packets or not all(each.whole and each.number == 1 for each in packets):
         return False

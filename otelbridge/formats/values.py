@@ -11,8 +11,8 @@ from otelbridge.interrupts import reraise_if_from_signal
 from otelbridge.model import Attributes
 from otelbridge.notices import warn_once
 
-MAX_ITEMS = 10_000  # in one value, nested items included
-MAX_DEPTH = 16  # protobuf decoders stop at 100 messages, and a dict level takes three
+MAX_ITEMS = 10_000  # The limit applies to one value, nested items included.
+MAX_DEPTH = 16  # Protobuf decoders stop at 100 nested messages, and a dict level takes three.
 _INT64 = range(-(2**63), 2**63)
 _TAGS = ("$double", "$bytes", "$map")
 
@@ -94,14 +94,14 @@ def _plain(value: Any, depth: int, room: list[int]) -> Any:
 def _unwrap_array(array: Any, room: int) -> Any:
     size = math.prod(array.shape)
     if type(array).__module__.partition(".")[0] != "numpy" and not hasattr(array, "flags"):
-        # A tensor, perhaps on a GPU: only a single element is worth the wait.
+        # A tensor may be on a GPU, so only a single element is worth the wait.
         if size != 1:
             return _outline(array)
         return array.item() if hasattr(array, "item") else array.numpy().item()
     if size > room:
         raise _TooLarge
-    unwrapped = array.tolist()
-    return float(unwrapped) if type(unwrapped) is type(array) else unwrapped  # long double
+    unwrapped = array.tolist()  # This leaves a long double as a NumPy scalar.
+    return float(unwrapped) if type(unwrapped) is type(array) else unwrapped
 
 
 def _outline(value: Any) -> str:

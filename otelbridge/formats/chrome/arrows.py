@@ -1,4 +1,4 @@
-"""Pairs the two ends of each arrow, whichever is written first."""
+"""Pairs the two ends of each flow arrow, whichever is written first."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-REACH = 50_000  # in a stream, both ends of an arrow must lie within this many spans
+REACH = 50_000  # In a stream, both ends of an arrow must lie within this many spans.
 
 
 class Place(Struct, gc=False):
@@ -15,12 +15,12 @@ class Place(Struct, gc=False):
     tid: int
     start: int
     end: int
-    later_starts: Sequence[int] = ()  # In a run, each of these siblings has the same parent.
+    later_starts: Sequence[int] = ()  # The later siblings of a run start at these times.
 
 
 class Arrows:
     def __init__(self) -> None:
-        # Two generations each, so that forgetting is one assignment.
+        # Each table has two generations, so that one assignment evicts the old entries.
         self._places: tuple[dict[int, Place], dict[int, Place]] = {}, {}
         self._waiting: tuple[dict[int, list[tuple[Place, bool]]], ...] = {}, {}
         self._age = 0

@@ -1,4 +1,4 @@
-"""Reads a Chrome trace: ours as it was written, and any other by what its events mean."""
+"""Reads a Chrome trace: our own without loss, and any other by what its events mean."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ class _OwnTrace:
             return self._span(event)
         if event.ph == "C":
             return self._sample(event)
-        if event.ph not in ("M", "s", "f"):  # arrows only show what the spans already say
+        if event.ph not in ("M", "s", "f"):  # Flow events only repeat what the spans say.
             self._reading.ignored("events that another program added")
         elif event.name == schema.RESOURCE:
             self._resources[event.pid] = untagged(convert(_args(event), _Resource).attributes)

@@ -37,12 +37,12 @@ from otelbridge.model import (
 
 # Perfetto reads `ts` as a double. This far from the origin it is still exact to the nanosecond.
 _EXACT_NS = 27 * 3600 * 10**9
-_LATEST_NS = 2**53 * 1000  # and this far, to the microsecond
-_FIRST_SPARE_PID = 5_000_000  # above any real one on Linux
+_LATEST_NS = 2**53 * 1000  # Up to here, `ts` is exact to the microsecond.
+_FIRST_SPARE_PID = 5_000_000  # This is above any real pid on Linux.
 _LANES_IN_A_ROW = 100
 _CACHED_RESOURCES = 1024
 
-Pace = Callable[[Iterable[Any]], Iterable[Any]]  # It may pause between two items.
+Pace = Callable[[Iterable[Any]], Iterable[Any]]  # A pace may pause between two items.
 
 _json = json.Encoder().encode
 _ESCAPE = re.compile(rb'\\\\(?=")|(\\.)')
@@ -206,7 +206,7 @@ class ChromeEncoder:
         start = self._shown(span.start_ns)
         end = max(start, self._shown(span.end_ns))
         if end - start > _EXACT_NS:
-            start -= start % 1000  # or `dur` would not be exact
+            start -= start % 1000  # Otherwise `dur` would not be exact.
         return Slice(span, span.trace_id << 64 | span.span_id, parent, start, end)
 
     def _shown(self, time_ns: int) -> int:
@@ -247,10 +247,10 @@ class ChromeEncoder:
     def _open_lane(self, track: _Track, lane: int) -> int:
         # Perfetto orders threads by id, so a track's lanes are numbered side by side.
         tid = (track.order + 1) * _LANES_IN_A_ROW + lane
-        if lane >= _LANES_IN_A_ROW or tid in self._taken_pids:  # it would be a "main thread"
+        if lane >= _LANES_IN_A_ROW or tid in self._taken_pids:  # A pid marks a main thread.
             tid = next(self._spare_tids)
         track.tids[lane] = tid
-        name = f"{track.name} ({lane + 1})" if lane else track.name or " "  # "" is an error
+        name = f"{track.name} ({lane + 1})" if lane else track.name or " "  # "" is an error.
         order = {"sort_index": track.order * 1000 + min(lane, 999)}
         self._metadata += [
             _metadata("thread_name", track.pid, tid, {"name": name}),
@@ -264,7 +264,7 @@ class ChromeEncoder:
 
 
 def _encode(event: Any) -> bytes:
-    """At a string that ends in a backslash, Perfetto loses its place and the rest of the file."""
+    """Escapes a string's final backslash, at which Perfetto would lose the rest of the file."""
     encoded = _json(event)
     if b'\\\\"' in encoded:
         return _ESCAPE.sub(lambda match: match[1] or rb"\u005c", encoded)
@@ -285,7 +285,7 @@ def _arrow_sources(piece: Slice) -> Iterable[tuple[int, bool]]:
     return () if piece.host and not piece.span.links else _sources(piece.span)
 
 
-@lru_cache(maxsize=256)  # traces and parents repeat
+@lru_cache(maxsize=256)  # Trace ids and parent ids repeat.
 def _hex(number: int, digits: int) -> str:
     return hex(number)[2:].zfill(digits)
 

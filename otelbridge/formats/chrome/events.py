@@ -38,7 +38,7 @@ class TraceEvent(Struct, gc=False):
     cat: str | None = None
     pid: Key = None
     tid: Key = None
-    ts: Decimal | None = None  # a double would lose nanoseconds
+    ts: Decimal | None = None  # A double would lose nanoseconds.
     dur: Decimal | None = None
     args: Raw = NO_ARGS
     id: Key = None
@@ -87,14 +87,14 @@ def arguments(raw: Raw) -> Attributes:
 
 
 class EventScanner:
-    """Yields lists of events: a large stretch at once where it is sound, else one at a time."""
+    """Yields lists of events: a large chunk at once where it is valid, else one at a time."""
 
     def __init__(self, data: bytes, reading: Reading) -> None:
         self._data, self._reading = data, reading
         opening = _OPENING.match(data)
         key = None if opening else EVENTS_KEY.search(data)
         self._in_object = key is not None
-        self._first = match.end() if (match := opening or key) else 0  # else one event a line
+        self._first = match.end() if (match := opening or key) else 0  # JSON lines start at 0.
         self._last = self._first
         self._offsets: list[int] = []
 
@@ -139,10 +139,10 @@ class EventScanner:
         return loose_json.member(self._data[self._last :], key) if before is None else before
 
     def _after_bracket(self, at: int) -> int:
-        """Where events go on after a `]`; the end of the data if they do not."""
+        """The offset at which events resume after a `]`, or else the end of the data."""
         data = self._data
         if not self._in_object and (another := _OPENING.match(data, at + 1)):
-            return another.end()  # arrays joined with `cat`
+            return another.end()  # Several arrays were joined with `cat`.
         if data.startswith(b"{", skip(_SEPARATORS, data, at + 1)):
             self._reading.damaged("a stray bracket", at, data)
             return at + 1
@@ -175,13 +175,13 @@ class EventScanner:
             return [_decode_one(data[at:end])], end
         except BAD_RECORD:
             try:
-                return [_mended(data[at:end])], end
+                return [_repaired(data[at:end])], end
             except BAD_RECORD as error:
                 self._reading.damaged(error, at, data)
                 return [], end
 
     def _next_event(self, broken: int) -> int:
-        """Where the first event after a broken one starts, be it whole or broken too."""
+        """The offset of the first event after a broken one, even if that is broken too."""
         data = self._data
         for match in _POSSIBLE_EVENT.finditer(data, broken):
             try:
@@ -194,11 +194,11 @@ class EventScanner:
 
 
 def is_empty(event: TraceEvent) -> bool:
-    """Some producers end their list with `{}`."""
+    """Whether the event is `{}`, with which some producers end their list."""
     return event == _EMPTY
 
 
-def _mended(data: bytes) -> TraceEvent:
+def _repaired(data: bytes) -> TraceEvent:
     fields = loose_json.loads(data, Decimal)
     if not isinstance(fields, dict):
         raise ValueError("not an event")

@@ -45,7 +45,7 @@ class ForeignTrace:
         self._threads = Threads()
         self._slices = Slices()
         self._categories: list[str | None] = []
-        self._args: list[Raw] = []  # decoded only as each span goes out
+        self._args: list[Raw] = []  # They are decoded only as each span is yielded.
         self._end_args: dict[int, Raw] = {}
         self._unfinished: set[int] = set()
         self._strings: dict[object, str] = {None: ""}
@@ -85,7 +85,7 @@ class ForeignTrace:
             yield Sample(name, max(0, time_ns + shift_ns), value, attributes, lanes[lane].resource)
 
     def _shared(self, text: object) -> str:
-        """One string for each of the names that millions of events repeat."""
+        """Interns the names that millions of events repeat."""
         return self._strings.get(text) or self._strings.setdefault(text, str(text))
 
     def _add(self, event: TraceEvent, lane: int, start_ns: int, end_ns: int) -> int:
@@ -104,7 +104,7 @@ class ForeignTrace:
         lane = self._threads.lane(event.pid, event.tid)
         if duration_ns >= 0:
             self._add(event, lane, start_ns, start_ns + duration_ns)
-        elif duration_ns == -1000:  # how Chrome and Perfetto write a slice that never ended
+        elif duration_ns == -1000:  # Chrome and Perfetto write this for an unfinished slice.
             self._unfinished.add(self._add(event, lane, start_ns, start_ns))
         else:
             raise ValueError("its duration is negative")
@@ -215,7 +215,7 @@ class ForeignTrace:
         return base_ns + self._reading.shift(first_ns + base_ns, last_ns + base_ns)
 
     def _steps(self) -> dict[int, int]:
-        """PyTorch names its steps. JAX and TensorFlow give them the argument `step_num`."""
+        """Step numbers by row, from PyTorch's names or from JAX's and TensorFlow's `step_num`."""
         names = self._slices.names
         numbers = {
             name: int(match[1])

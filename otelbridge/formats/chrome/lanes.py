@@ -29,14 +29,14 @@ class Slice(Struct, gc=False):
     start: int
     end: int
     lane: int = 0
-    host: Slice | None = None  # the slice that this one is drawn inside
+    host: Slice | None = None  # This slice is drawn inside its host.
     has_arrow: bool = False
     first_child_start: int | None = None
     last_child_end: int = 0
 
     @property
     def reach(self) -> int:
-        """Its end, but an instant too takes room: Perfetto nests it in whatever starts with it."""
+        """The end, or 1 ns later for an instant, which Perfetto nests in what starts with it."""
         return self.end if self.end > self.start else self.start + 1
 
 
@@ -93,7 +93,7 @@ class Lanes:
 
     def __init__(self) -> None:
         self._lanes: list[list[_Block]] = []
-        self._overflow: list[tuple[int, int]] = []  # (end, lane) of the lanes that are not searched
+        self._overflow: list[tuple[int, int]] = []  # Unsearched lanes are kept as (end, lane).
 
     def place(self, slices: Iterable[Slice], pace: Callable[[Any], Iterable[Slice]] = iter) -> None:
         """Sets `lane`, for slices that have been through `nest`."""
@@ -124,7 +124,7 @@ class Lanes:
             if low == high:
                 choice = choice or (number, low, high)
             elif all(_holds(head, blocks[index], batch) for index in range(low, high)):
-                choice = number, low, high  # better: its children are already here
+                choice = number, low, high  # Prefer the lane that already holds its children.
                 break
         block = _Block(head.start, head.reach, head.parent)
         if choice:
@@ -152,7 +152,7 @@ def _holds(head: Slice, block: _Block, batch: dict[int, Slice]) -> bool:
     limit = parent.end if parent.first_child_start is None else parent.first_child_start
     if not (parent.start <= block.start and block.end <= limit):
         return False
-    # Of two equal slices Perfetto puts the first written outside.
+    # Of two equal slices, Perfetto draws the one that was written first on the outside.
     if block.start == parent.start and (parent.has_arrow or block.end == parent.end):
         return False
     while parent.host is not None:

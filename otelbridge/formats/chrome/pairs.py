@@ -17,7 +17,7 @@ START, STEP, FINISH = range(3)
 
 
 class Half(Struct, gc=False):
-    """A begin, which already has its row, or an end."""
+    """A begin event, which already has its row, or an end event, which has none."""
 
     time_ns: int
     name: str
@@ -47,7 +47,7 @@ def match_halves(halves: list[Half]) -> Iterator[tuple[Half, Half]]:
 
 
 def _already_paired(halves: list[Half]) -> bool:
-    """Clang writes each pair together, with one id for all, so only the order tells them apart."""
+    """Detects Clang's output, where all pairs share one id and only their order separates them."""
     return len(halves) % 2 == 0 and all(
         begin.row is not None and end.row is None and begin.time_ns <= end.time_ns
         for begin, end in zip(halves[::2], halves[1::2], strict=True)
@@ -67,7 +67,7 @@ def unmatched(groups: Iterable[list[Half]]) -> list[Half]:
 class Flows:
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
-        self._points = array("q")  # six numbers each
+        self._points = array("q")  # Each point takes six numbers.
 
     def add(
         self, flow: Hashable, phase: int, lane: int, time_ns: int, or_next: bool, row: int = NONE

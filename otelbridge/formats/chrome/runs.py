@@ -16,14 +16,14 @@ from otelbridge.model import TRACK, Attributes, Span
 
 
 class Run(Span):
-    """This stands for a run in the layout."""
+    """A placeholder for a whole run during layout."""
 
-    later_starts: Sequence[int] = ()  # These are its other siblings', from the file's origin.
+    later_starts: Sequence[int] = ()  # These times count from the file's origin.
     tid: int = 0
 
 
 class PlainLines:
-    """Some journal lines of one process."""
+    """Journal lines of one process, which the accelerator draws."""
 
     def __init__(
         self, data: bytes, resource: Attributes, decode: Callable[[bytes, Attributes], list[Span]]
@@ -36,7 +36,7 @@ class PlainLines:
         self.count, self.earliest_ns, self.rest, self.parent_ids = self._lines.summary()
 
     def split(self, origin_ns: int, exact_ns: int, wanted: Sequence[Collection[int]]) -> list[Span]:
-        """The runs, and the spans that are split off: those wanted, and those out of range."""
+        """The runs, and the spans that are split off because they are wanted or out of range."""
         lines, runs = self._lines.split(origin_ns, exact_ns, tuple(wanted))
         self._runs = []
         for trace_id, parent_id, track, start_ns, end_ns, later_starts in runs:

@@ -11,12 +11,12 @@ from otelbridge.model import Attributes
 
 VERSION = 1
 
-# Names of metadata events. Each comes before the first event that needs it.
-HEADER = "otelbridge"  # args: version, and origin_ns as a string; always the first event
-RESOURCE = "otelbridge.resource"  # args: attributes (tagged), for the event's pid
-SCOPE = "otelbridge.scope"  # args: id, and scope (attributes tagged)
+# These are the names of metadata events. Each comes before the first event that needs it.
+HEADER = "otelbridge"  # This first event holds `version`, and `origin_ns` as a string.
+RESOURCE = "otelbridge.resource"  # It holds the tagged `attributes` of the event's pid.
+SCOPE = "otelbridge.scope"  # It holds an `id`, and a `scope` with tagged attributes.
 
-KEY = "otel"  # in a slice's `args`, SpanNote; in a counter event itself, SampleNote
+KEY = "otel"  # It holds a SpanNote in a slice's `args`, and a SampleNote in a counter event.
 
 
 class SpanNote(Extras, gc=False, omit_defaults=True, kw_only=True):
@@ -26,14 +26,14 @@ class SpanNote(Extras, gc=False, omit_defaults=True, kw_only=True):
     span_id: str
     parent_id: str | None = None
     scope: int = 0
-    times_ns: tuple[str, str] | None = None  # start and end, where `ts` and `dur` are not exact
+    times_ns: tuple[str, str] | None = None  # It is set if `ts` or `dur` is not exact.
 
 
 class SampleNote(Struct, gc=False, omit_defaults=True):
     name: str
-    attributes: Attributes = {}  # tagged
+    attributes: Attributes = {}  # The values are tagged.
     kind: Literal["histogram", "counter", "gauge"] = "gauge"
     unit: str = ""
-    value: str | None = None  # a NaN or an infinity, for which the counter shows zero
-    time_ns: str | None = None  # where `ts` is not exact
+    value: str | None = None  # It holds a NaN or an infinity, which the counter shows as zero.
+    time_ns: str | None = None  # It is set if `ts` is not exact.
     exemplar: tuple[str, str] | None = None

@@ -17,14 +17,14 @@ from otelbridge.model import Sample, Span
 
 # Parents are written after their children, so the origin must leave room for what began earlier.
 _HEADROOM_NS = 12 * 3600 * 10**9
-_TAIL = b"\n]"  # the next write makes it a comma and a newline, which a reader can also end at
+_TAIL = b"\n]"  # The next write makes this a comma and a newline, where a reader can also stop.
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
-# O_NONBLOCK does nothing to a file, so it can tell our descriptor from the job's for the same one.
+# O_NONBLOCK has no effect on a file, so it tells our descriptor from one that the job opened.
 _CAN_MARK = sys.platform != "win32"
 
 
 class ChromeStream:
-    """After a write has failed the file is still whole, but takes no more: start another.
+    """After a failed write, the file is still valid but the stream accepts no more events.
 
     `descriptor` is that of an empty file at `path`, for the stream to take over.
     """
@@ -60,7 +60,7 @@ class ChromeStream:
         self._put(b",\n".join([b"", *events]))
 
     def is_open(self) -> bool:
-        """False too once the job has closed the descriptor, whose number may be its own by now."""
+        """Whether the descriptor is still ours. The job may have closed it and reused it."""
         with suppress(OSError):
             if self._descriptor is None or not samestat(os.fstat(self._descriptor), self._file):
                 return False
@@ -74,7 +74,7 @@ class ChromeStream:
                 os.close(descriptor)
 
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not is_exiting():  # By then, this module's names may be gone.
+        if not is_exiting():  # At exit, this module's globals may be gone.
             self.close()
 
     def _put(self, data: bytes) -> None:

@@ -84,5 +84,5 @@ class Threads:
 
 def _text(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
-        value = int(value)  # as a data frame writes a column that has gaps
+        value = int(value)  # A data frame writes integers as floats if their column has gaps.
     return "" if value is None else str(value).strip()

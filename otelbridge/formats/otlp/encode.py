@@ -138,7 +138,7 @@ def _resource(span: Span) -> bytes:
 # Names and attributes repeat from span to span, so their bytes are kept.
 _names: dict[str, bytes] = {}
 _attributes: dict[tuple[str, str], bytes] = {}
-_heads: dict[tuple[str, int], bytes] = {}  # all that comes before a value of this size
+_heads: dict[tuple[str, int], bytes] = {}  # A head is all the bytes before a value of this size.
 
 
 def _remember(cache: dict[Any, bytes], key: Any, encoded: bytes) -> bytes:
@@ -171,7 +171,7 @@ def _attribute_fields(attributes: Attributes) -> bytes:
 
 
 class TraceRequest:
-    """An ExportTraceServiceRequest in the making. Its bytes are also a valid TracesData.
+    """Builds an ExportTraceServiceRequest, whose bytes are also a valid TracesData.
 
     Requests can be joined by concatenation.
     """
@@ -180,7 +180,7 @@ class TraceRequest:
         """`own_flags` are for the spans of our own scope that have none."""
         self._own_flags = _flags(16, own_flags)
         self._groups: dict[bytes, dict[bytes, list[bytes]]] = {}
-        # By identity, which is quick. Each entry holds its span, so that no id is reused.
+        # Lookup by identity is quick. Each entry holds its span, so that no id is reused.
         self._shortcuts: dict[tuple[int, int, str, int], tuple[list[bytes], Span]] = {}
 
     def add(self, spans: Iterable[Span]) -> int:
@@ -247,7 +247,7 @@ class TraceRequest:
 
 
 def _framed(field: int, parts: list[bytes]) -> list[bytes]:
-    """As `_message`, without copying megabytes at each level."""
+    """Encodes like `_message`, but returns parts, to avoid copying megabytes at each level."""
     return [_SHORT_VARINTS[field << 3 | 2] + _varint(sum(map(len, parts))), *parts]
 
 

@@ -150,7 +150,7 @@ def _span(span: wire.Span, group: wire.ResourceSpans, resource: Attributes, scop
 
 
 def _id(text: str | None) -> int:
-    if text and text.endswith("="):  # protobuf's own JSON printers write base64
+    if text and text.endswith("="):  # Protobuf's own JSON printers write base64.
         return int.from_bytes(base64.urlsafe_b64decode(text), "big")
     return int(text or "0", 16)
 

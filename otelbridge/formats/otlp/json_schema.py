@@ -11,7 +11,7 @@ from msgspec import Struct
 from otelbridge.formats.values import text
 from otelbridge.model import Attributes
 
-MAX_DEPTH = 30  # protobuf decoders stop at 100 messages, and a level can take three
+MAX_DEPTH = 30  # Protobuf decoders stop at 100 nested messages, and a level can take three.
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
@@ -78,8 +78,8 @@ class Span(_Message):
 
 class ScopeSpans(_Message):
     scope: Scope | None = None
-    instrumentation_library: Scope | None = None  # the name before OTLP 0.15
-    spans: list[Any] | None = None  # each is checked alone, so that a bad one costs no other
+    instrumentation_library: Scope | None = None  # This was its name before OTLP 0.15.
+    spans: list[Any] | None = None  # Each is checked alone, so a bad one spares the rest.
     schema_url: str | None = None
 
 
@@ -118,7 +118,7 @@ class ResourceMetrics(_Message):
 
 class Document(_Message):
     resource_spans: list[Any] | None = None
-    batches: list[Any] | None = None  # Tempo's name for the same
+    batches: list[Any] | None = None  # Tempo uses this name for `resource_spans`.
     resource_metrics: list[Any] | None = None
     resource_logs: list[Any] | None = None
 
@@ -169,7 +169,7 @@ def _from_value(value: dict[str, Any] | None, depth: int) -> Any:
         if kind == "boolValue":
             return held in (True, "true")
         if kind == "bytesValue":
-            return base64.urlsafe_b64decode(held + "==")  # takes either alphabet
+            return base64.urlsafe_b64decode(held + "==")  # It takes either alphabet.
         if kind == "arrayValue":
             return [_from_value(item, depth - 1) for item in held.get("values") or ()]
         if kind == "kvlistValue":

@@ -14,7 +14,7 @@ from otelbridge.formats.otlp.json_schema import to_double, to_pairs
 from otelbridge.formats.reading import Observer
 from otelbridge.model import KINDS, STATUS_CODES, UNSET, Event, Link, Sample, Span
 
-_BATCH = 512  # as the SDK's batches are, so each line is a request of the usual size
+_BATCH = 512  # This is the SDK's batch size, so each line is a request of the usual size.
 
 
 def write_otlp_proto(items: Iterable[Span | Sample], file: IO[bytes], observer: Observer) -> None:
