@@ -20,12 +20,12 @@ def require(framework: str) -> None:
 
 
 def shift_from_wall_clock(timeline: Timeline | None) -> int:
-    """Frameworks read the wall clock, which has been corrected since ours was anchored to it."""
+    """The offset from the wall clock, which frameworks read and which may be adjusted, to ours."""
     return (timeline._shift if timeline else ANCHOR_NS) - measure_anchor()
 
 
 def relink(spans: Iterable[Span], moved: Mapping[int, Span]) -> None:
-    """Points links at spans where they are now, given by their former ids. The rest go."""
+    """Points links at the spans in `moved`, which is keyed by former id, and drops the others."""
     for span in spans:
         span.links = tuple(
             structs.replace(link, trace_id=target.trace_id, span_id=target.span_id)

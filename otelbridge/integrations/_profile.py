@@ -16,80 +16,80 @@ from otelbridge.recorders import steps
 _ON_DEVICE = {"kernel", "gpu_memcpy", "gpu_memset", "gpu_user_annotation", "cuda_sync"}
 
 
-class _Host(NamedTuple):
+class _Interval(NamedTuple):
     """A step's span, or a timeline's span inside it. Times leave out the timeline's offset."""
 
     start_ns: int
     end_ns: int
     span_id: int
     step: steps.Step
-    inner: list[_Host]  # in order of start
+    inner: list[_Interval]  # They are sorted by start time.
 
 
 def placed_under_steps(profile: list[Span]) -> list[Span]:
     """The spans to export. What ran outside any step stays in the profile's own traces."""
-    spans = [span for span in profile if PID in span.resource]  # not the profiler's own marks
+    spans = [span for span in profile if PID in span.resource]  # Profiler marks have no pid.
     if not spans:
         return []
     _shift(spans, shift_from_wall_clock(None))
-    hosts = _hosts(min(span.start_ns for span in spans))
-    homes = _adopt(spans, hosts)
-    if homes:
+    intervals = _intervals(min(span.start_ns for span in spans))
+    owners = _set_parents(spans, intervals)
+    if owners:
         spans = _without_profiler_steps(spans)
     keeps = cache(lambda trace_id: traces.decide(trace_id, "ProfilerStep").sampled)
     kept = {}
     for span in spans:
-        home = homes.get(span.span_id)
-        if home.step.span.trace.sampled if home else keeps(span.trace_id):
+        owner = owners.get(span.span_id)
+        if owner.step.span.trace.sampled if owner else keeps(span.trace_id):
             kept[span.span_id] = span
-            _dress(span, home)
+            _set_trace_and_track(span, owner)
     relink(kept.values(), kept)
     return list(kept.values())
 
 
-def _adopt(spans: list[Span], hosts: list[_Host]) -> dict[int, _Host]:
+def _set_parents(spans: list[Span], intervals: list[_Interval]) -> dict[int, _Interval]:
     """Sets parents. `spans` lists parents before their children."""
-    homes: dict[int, _Host] = {}
+    owners: dict[int, _Interval] = {}
     parents = {span.parent_id for span in spans}
-    # The device comes last: a kernel runs late, and belongs where it was launched.
+    # Device spans come last, since a kernel runs late but belongs where it was launched.
     for span in sorted(spans, key=_on_device):
         if _is_profiler_step(span):
             continue
-        launches = (homes.get(link.span_id) for link in span.links if _on_device(span))
-        home = next(filter(None, launches), None)
-        if home is None and span.parent_id in homes:
-            homes[span.span_id] = homes[span.parent_id]
+        launches = (owners.get(link.span_id) for link in span.links if _on_device(span))
+        owner = next(filter(None, launches), None)
+        if owner is None and span.parent_id in owners:
+            owners[span.span_id] = owners[span.parent_id]
             continue
-        # One that outlasts its step stays out of it only if its children may fit.
-        home = home or _holding(hosts, span.start_ns, span.end_ns)
-        if home is None and span.span_id not in parents:
-            home = _holding(hosts, span.start_ns, span.start_ns)
-        if home:
-            homes[span.span_id], span.parent_id = home, home.span_id
-    return homes
+        # A span that outlasts its step stays out of it only if it has children that may fit.
+        owner = owner or _holding(intervals, span.start_ns, span.end_ns)
+        if owner is None and span.span_id not in parents:
+            owner = _holding(intervals, span.start_ns, span.start_ns)
+        if owner:
+            owners[span.span_id], span.parent_id = owner, owner.span_id
+    return owners
 
 
-def _holding(hosts: list[_Host], start_ns: int, end_ns: int) -> _Host | None:
+def _holding(intervals: list[_Interval], start_ns: int, end_ns: int) -> _Interval | None:
     found = None
-    while place := bisect_right(hosts, start_ns, key=lambda host: host.start_ns):
-        if hosts[place - 1].end_ns < end_ns:
+    while place := bisect_right(intervals, start_ns, key=lambda interval: interval.start_ns):
+        if intervals[place - 1].end_ns < end_ns:
             break
-        found = hosts[place - 1]
-        hosts = found.inner
+        found = intervals[place - 1]
+        intervals = found.inner
     return found
 
 
-def _hosts(since_ns: int) -> list[_Host]:
+def _intervals(since_ns: int) -> list[_Interval]:
     """The steps that had not ended by `since_ns`, each with the spans that it holds."""
-    outermost: list[_Host] = []
+    outermost: list[_Interval] = []
     now, by_id, timelines = now_ns(), {}, set()
     for step in list(steps.recent):
         end_ns = now if step.stopped is None else step.stopped + ANCHOR_NS
         if end_ns >= since_ns:
-            host = _Host(step.started + ANCHOR_NS, end_ns, step.span.span_id, step, [])
-            by_id[host.span_id] = host
-            around = _holding(outermost, host.start_ns, host.end_ns)
-            (around.inner if around else outermost).append(host)
+            interval = _Interval(step.started + ANCHOR_NS, end_ns, step.span.span_id, step, [])
+            by_id[interval.span_id] = interval
+            around = _holding(outermost, interval.start_ns, interval.end_ns)
+            (around.inner if around else outermost).append(interval)
             timelines.add(step.timeline())
     records = [
         codec.parse(line)
@@ -100,16 +100,16 @@ def _hosts(since_ns: int) -> list[_Host]:
         if parent := by_id.get(record.parent_id or 0):
             start_ns = record.start_ns - _offset_ns(parent)
             end_ns = now if duration is None else start_ns + duration
-            host = _Host(start_ns, end_ns, record.span_id, parent.step, [])
-            by_id[host.span_id] = host
-            parent.inner.append(host)
-    for host in by_id.values():
-        host.inner.sort(key=lambda inner: inner.start_ns)
+            interval = _Interval(start_ns, end_ns, record.span_id, parent.step, [])
+            by_id[interval.span_id] = interval
+            parent.inner.append(interval)
+    for interval in by_id.values():
+        interval.inner.sort(key=lambda inner: inner.start_ns)
     return outermost
 
 
 def _without_profiler_steps(spans: list[Span]) -> list[Span]:
-    """Beside real steps they would count twice, so they stay only to hold what is left."""
+    """Drops profiler steps, which would repeat the real ones, unless they still have children."""
     parents = {span.parent_id for span in spans if not _is_profiler_step(span)}
     kept = [span for span in spans if not _is_profiler_step(span) or span.span_id in parents]
     ids = {span.span_id for span in kept}
@@ -119,15 +119,15 @@ def _without_profiler_steps(spans: list[Span]) -> list[Span]:
     return kept
 
 
-def _dress(span: Span, home: _Host | None) -> None:
+def _set_trace_and_track(span: Span, owner: _Interval | None) -> None:
     track = span.attributes[TRACK]
-    if _on_device(span):  # the profile shows each device as a process
+    if _on_device(span):  # The profile shows each device as a process.
         span.attributes[TRACK] = f"{span.resource.get(PROCESS_NAME, 'device')} {track}"
-    if home:
-        span.trace_id = home.step.span.trace.id
-        _shift([span], _offset_ns(home))
-        if track.split()[:2] == ["thread", str(home.step.thread)]:
-            span.attributes[TRACK] = str(home.step.tid)  # drawn inside the step
+    if owner:
+        span.trace_id = owner.step.span.trace.id
+        _shift([span], _offset_ns(owner))
+        if track.split()[:2] == ["thread", str(owner.step.thread)]:
+            span.attributes[TRACK] = str(owner.step.tid)  # This draws it inside the step.
 
 
 def _shift(spans: list[Span], shift_ns: int) -> None:
@@ -136,8 +136,8 @@ def _shift(spans: list[Span], shift_ns: int) -> None:
         span.end_ns += shift_ns
 
 
-def _offset_ns(host: _Host) -> int:
-    return round(float(host.step.offset) * 1e9)
+def _offset_ns(interval: _Interval) -> int:
+    return round(float(interval.step.offset) * 1e9)
 
 
 def _on_device(span: Span) -> bool:

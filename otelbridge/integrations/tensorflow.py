@@ -29,7 +29,7 @@ from tensorflow.python.grappler import cluster as grappler  # noqa: E402
 __all__ = ["Cluster", "Provision", "run_timeline"]
 
 _SIMULATED = "otelbridge.simulated"
-# Meters, because OpenTelemetry's own gauges are not delivered from a worker process.
+# These are meters because OpenTelemetry's own gauges are not delivered from a worker process.
 _PEAK_MEMORY = AverageMeterCollection(name="tensorflow.peak_memory_bytes")
 _PERFORMANCE = AverageMeterCollection(name="tensorflow.estimated_gigaops")
 
@@ -41,19 +41,19 @@ def run_timeline(
     write_timeline: bool = False,
     name: str = "",
 ) -> Any:
-    """`sess.run`. With `write_timeline`, exports each op and writes `timeline-NAME-PID.json`."""
+    """Calls `sess.run`. `write_timeline` exports each op and writes `timeline-NAME-PID.json`."""
     if not write_timeline:
         return sess.run(ops, feed_dict=feed_dict)
     options = tf.compat.v1.RunOptions(trace_level=tf.compat.v1.RunOptions.FULL_TRACE)
     metadata = tf.compat.v1.RunMetadata()
     fetches = sess.run(ops, feed_dict=feed_dict, options=options, run_metadata=metadata)
     spans = _export_ops(metadata.step_stats, text(name) or "session.run", now_ns())
-    label = re.sub(r"[/\\\0]", "_", text(name))  # scopes, such as tower/0, make natural names
+    label = re.sub(r"[/\\\0]", "_", text(name))  # A name may be a scope, such as tower/0.
     path = f"timeline-{label}-{os.getpid()}.json"
     try:
         with open(path, "wb") as file:
             write_chrome(spans, file, Observer())
-    except OSError as error:  # the run has had its effects, so its fetches must come back
+    except OSError as error:  # The run has had its effects, so its fetches must be returned.
         log.warning("otelbridge: cannot write %s: %s", path, error)
     return fetches
 
@@ -104,7 +104,7 @@ def _export_ops(step_stats: Any, root_name: str, began_ns: int) -> list[Span]:
     context = current_context()
     timeline = getattr(context.get(SPAN_KEY), "_timeline", None)
     shift_ns = shift_from_wall_clock(timeline)
-    if clock.used:  # a virtual cluster's times start at zero
+    if clock.used:  # A virtual cluster's times start at zero.
         shift_ns = began_ns - EPOCH_NS + round(timeline.offset * 1e9 if timeline else 0)
     parent, resource = innermost(context, None, root_name), process.identity()
     parent_id = parent.span_id or ids.new_span_id()

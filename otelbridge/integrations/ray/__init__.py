@@ -20,7 +20,7 @@ from otelbridge.integrations.ray import _calls, _workers  # noqa: E402
 
 __all__ = ["check_for_failure", "fetch", "instrument"]
 
-_GRACE_S = 1.0  # actors that die together, as on one node, are not all reported at once
+_GRACE_S = 1.0  # Ray does not report all at once the actors that die together.
 
 
 def instrument() -> None:
@@ -38,9 +38,9 @@ def fetch(oids: Iterable[Any]) -> None:
 
 
 def check_for_failure(remote_values: Iterable[Any]) -> bool:
-    """Waits for all. False if an actor died, which is recorded; a task's own error is raised.
+    """Waits for all. Returns False if an actor died, and records it. A task's error is raised.
 
-    After a death the rest get only a moment, for they may be waiting for the dead one.
+    After a death, the other tasks get only a moment, as they may be waiting for the dead actor.
     """
     waiting = list(dict.fromkeys(remote_values))
     deaths: dict[str | None, Exception] = {}

@@ -43,13 +43,13 @@ _QUEUE_TIME = "otelbridge.queue_ns"
 _ARGUMENT = "_otelbridge_call"
 
 _Function = Callable[..., Any]
-_Call = tuple[dict[str, str], int]  # the caller's propagation headers, and when it called
+_Call = tuple[dict[str, str], int]  # A call carries the propagation headers and its own time.
 
 
 @dataclass
 class State:
-    job: Any = None  # the job whose workers all expect the hidden argument
-    timeline: Timeline | None = None  # set by `Timeline.patch_ray`
+    job: Any = None  # All workers of this job expect the hidden argument.
+    timeline: Timeline | None = None  # `Timeline.patch_ray` sets this.
 
 
 state = State()
@@ -87,7 +87,7 @@ def _class_target(actor_class: Any, *_: Any) -> tuple[str, bool]:
 
 
 def _method_target(handle: Any, method: str, *_: Any) -> tuple[str, bool]:
-    ours = handle._ray_actor_id.job_id == global_worker.current_job_id  # not a detached stranger
+    ours = handle._ray_actor_id.job_id == global_worker.current_job_id
     name = f"{handle._ray_actor_creation_function_descriptor.class_name}.{method}"
     return name, ours and not handle._ray_is_cross_language
 
@@ -95,8 +95,8 @@ def _method_target(handle: Any, method: str, *_: Any) -> tuple[str, bool]:
 def _submitting(submit: _Function, target: Callable[..., tuple[str, bool]]) -> _Function:
     @wraps(submit)
     def submit_with_context(*arguments: Any, **options: Any) -> Any:
-        auto_init_ray()  # as `submit` is about to
-        if "kwargs" not in options or not global_worker.connected:  # Ray Client is not
+        auto_init_ray()  # `submit` would do this too, but the checks below need it first.
+        if "kwargs" not in options or not global_worker.connected:  # Ray Client is not traced.
             return submit(*arguments, **options)
         try:
             name, understood = target(*arguments)
@@ -152,8 +152,8 @@ def _looking_up(look_up: _Function) -> _Function:
 
 
 def _traced(function: _Function, name: str) -> _Function:
-    """`function`, with a span that lasts as long as its work does."""
-    code = getattr(function, "method", function)  # an actor's methods come inside an executor
+    """Wraps `function` in a span that lasts as long as its work does."""
+    code = getattr(function, "method", function)  # Ray wraps actor methods in an executor.
     return decorate(function, lambda kwargs: _running(name, kwargs.pop(_ARGUMENT, None)), code)
 
 
@@ -162,14 +162,14 @@ def _running(name: str, call: _Call | None) -> Iterator[None]:
     timeline = state.timeline or (TASKS if SPANS.live else None)
     token = attach(propagate.extract(call[0], Context())) if call else None
     try:
-        if timeline is None or ".__ray_" in name:  # Ray's own housekeeping
+        if timeline is None or ".__ray_" in name:  # Ray's internal methods get no span.
             yield
         else:
             with timeline.span(name, **_attributes(call)):
                 yield
     finally:
         if token:
-            with suppress(ValueError):  # a generator may be closed from another thread or task
+            with suppress(ValueError):  # Another thread or task may close a generator.
                 detach(token)
 
 
@@ -179,6 +179,6 @@ def _attributes(call: _Call | None) -> Attributes:
         "ray.task_id": context.get_task_id(),
         ACTOR_ID: context.get_actor_id(),
         "ray.node_id": context.get_node_id(),
-        _QUEUE_TIME: call and max(0, now_ns() - call[1]),  # two hosts' clocks may disagree
+        _QUEUE_TIME: call and max(0, now_ns() - call[1]),  # Two hosts' clocks may disagree.
     }
     return {key: value for key, value in known.items() if value is not None}

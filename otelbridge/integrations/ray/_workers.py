@@ -25,7 +25,7 @@ _HOOK = "worker_process_setup_hook"
 
 @cache
 def join_at_start() -> None:
-    """`connect` sees the job's final runtime environment, however `ray.init` was reached."""
+    """Patches `connect`, which sees the job's final runtime environment however Ray started."""
     connect = ray_worker.connect
 
     @wraps(connect)
@@ -43,7 +43,7 @@ def _with_hook(job_config: Any) -> Any:
     env_vars = runtime_env["env_vars"] = dict(runtime_env.get("env_vars") or {})
     # A job has one hook, so ours calls the user's. `ray job submit` has exported it already.
     theirs = env_vars.pop(WORKER_PROCESS_SETUP_HOOK_ENV_VAR, None) or runtime_env.get(_HOOK)
-    # Ray logs `env_vars` and shows them on command lines. A function's closure it does not.
+    # Ray logs `env_vars` and shows them on command lines, so these travel in a closure instead.
     variables = {
         name: value
         for name, value in os.environ.items()
@@ -62,9 +62,9 @@ def _with_hook(job_config: Any) -> Any:
 def set_up_worker(variables: dict[str, str], theirs: Callable[[], None] | str | None) -> None:
     inherited = os.environ.get(VARIABLE)
     if runtime.bridge and inherited != variables.get(VARIABLE, inherited):
-        runtime.bridge.shutdown()  # the run of whoever started this node
+        runtime.bridge.shutdown()  # That run belongs to whoever started this node.
     for name, value in variables.items():
-        # Headers go with the run's endpoint. The node knows best of the rest, such as TLS files.
+        # Headers must match the run's endpoint. For the rest, such as TLS files, the node's win.
         if name == VARIABLE or name.endswith("_HEADERS") or name not in os.environ:
             os.environ[name] = value
     join_inherited_run()
