@@ -1,4 +1,4 @@
-"""Every rank's copy of a value, by way of a backend that offers only `all_reduce`."""
+"""Gathers every rank's copy of a value, through a backend that offers only `all_reduce`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from msgspec import msgpack
 
 from otelbridge.core.state import state
 
-_DRAWS = 32  # with a backend that works, at most one draw in four fails
+_DRAWS = 32  # With a backend that works, at most one draw in four fails.
 
 
 def gather(value: Any, backend: Any = None) -> list[Any]:
@@ -32,7 +32,7 @@ def gather(value: Any, backend: Any = None) -> list[Any]:
 
 
 def _draw_place(backend: Any, world: int) -> int:
-    """Numbers the ranks: each draws a slot, and all draw again if any two met."""
+    """Numbers the ranks: each draws a slot, and all draw again if any two collide."""
     slots = 2 * world * world
     for _ in range(_DRAWS):
         slot = state.random_bits(62) % slots
@@ -47,7 +47,7 @@ def _add_up(backend: Any, world: int, size: int, own: Mapping[int, int]) -> list
 
     vector: Any = numpy.zeros(size + 1)
     vector[list(own)] = list(own.values())
-    vector[-1] = 1  # shows whether the backend adds or, as Horovod does, averages
+    vector[-1] = 1  # This shows whether the backend adds or, as Horovod does, averages.
     if torch := sys.modules.get("torch"):
         vector = torch.from_numpy(vector).to(_device(torch.distributed))
     returned = backend.all_reduce(vector)
@@ -56,7 +56,7 @@ def _add_up(backend: Any, world: int, size: int, own: Mapping[int, int]) -> list
 
 
 def _device(distributed: Any) -> str:
-    """A device that the default process group can reduce on. The CPU makes no GPU wait."""
+    """A device that the default process group can reduce on. The CPU is best, as no GPU waits."""
     if not (distributed.is_available() and distributed.is_initialized()):
         return "cpu"
     # Whatever the backend was called, even "undefined", this reads like "cpu:gloo,cuda:nccl".

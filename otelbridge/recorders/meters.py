@@ -17,7 +17,7 @@ BATCH_SIZE = "*batch_size"
 
 
 def _scalar(value: Any) -> Any:
-    """Before float(), which warns of a tensor that needs a gradient, and of a 1-element array."""
+    """Unwraps a tensor or an array, for which float() may warn."""
     return value.item() if hasattr(value, "item") else value
 
 
@@ -34,12 +34,12 @@ class AverageMeter:
     def reset(self) -> None:
         self.val = self.avg = self.sum = 0.0
         self.count: float = 0
-        self._weight: float = 0  # of `val`
+        self._weight: float = 0  # This is the weight of `val`.
 
     def update(self, val: Any, n: float = 1) -> None:
         self.val = value = val if type(val) is float else float(_scalar(val))
         self._weight = n = n if type(n) is int else _scalar(n)
-        if n:  # the mean of an empty batch is often NaN, and must not spoil the sum
+        if n:  # The mean of an empty batch is often NaN, and must not spoil the sum.
             self.sum += value * n
             self.count += n
             self.avg = self.sum / self.count if self.count else 0.0
@@ -75,9 +75,9 @@ class AverageMeterCollection:
             meter.update(value, n)
 
     def summary(self, sync_stats: bool = False, dist_backend: Any = None) -> dict[str, float]:
-        """The two counts, which are this rank's own, then `NAME` and `last_NAME` for each key.
+        """This rank's batch and sample counts, and `NAME` and `last_NAME` for each key.
 
-        With `sync_stats`, which every rank must then ask for, those cover all ranks.
+        With `sync_stats`, which every rank must then pass, each key's figures cover all ranks.
         """
         own = {
             text(key): (meter.sum, meter.count, meter.val, meter._weight)

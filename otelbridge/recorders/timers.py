@@ -103,7 +103,7 @@ class TimerStat(Timer):
 
 
 class _Call:
-    """Keeps its own start, because a generator's call may interleave with others in any thread."""
+    """Times one call, because a generator's calls may interleave with others in any thread."""
 
     def __init__(self, timer: TimerStat) -> None:
         self._timer = timer
@@ -119,10 +119,10 @@ def _mean(values: deque[float]) -> float:
     return sum(values) / len(values) if values else math.nan
 
 
-class _Idle(TimerStat):
-    """What a disabled collection hands out."""
+class _NoOpTimer(TimerStat):
+    """The no-op timer that a disabled collection returns."""
 
-    def __enter__(self) -> _Idle:
+    def __enter__(self) -> _NoOpTimer:
         return self
 
     def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> None:
@@ -135,7 +135,7 @@ class _Idle(TimerStat):
         pass
 
 
-_IDLE = _Idle()
+_NO_OP_TIMER = _NoOpTimer()
 
 
 class TimerCollection:
@@ -151,7 +151,7 @@ class TimerCollection:
     def record(self, key: Hashable) -> TimerStat:
         """The timer for this key."""
         if not self._enabled:
-            return _IDLE
+            return _NO_OP_TIMER
         timer = self._timers.get(key)
         if timer is None:
             timer = TimerStat()
