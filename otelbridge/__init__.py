@@ -69,7 +69,7 @@ __all__ = [
     "write",
 ]
 
-# Loaded when first used, so that a worker that only records starts quickly.
+# These are loaded on first use, so that a worker that only records starts quickly.
 _LAZY = {
     "Bridge": "runtime.lifecycle",
     "Stats": "export.checkpoint",

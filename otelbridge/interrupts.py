@@ -33,7 +33,7 @@ def _is_handler(frame: FrameType, interrupted: FrameType) -> bool:
 
 
 def exists(path: os.PathLike[str]) -> bool:
-    """`Path.exists` would swallow a handler's ValueError or OSError."""
+    """Replaces `Path.exists`, which would swallow a signal handler's ValueError or OSError."""
     return os.access(path, os.F_OK)
 
 

@@ -13,7 +13,7 @@ from otelbridge.interrupts import suppress
 from otelbridge.model import whole_number
 from otelbridge.notices import warn_once
 
-# A scheduler's variables for a task's rank, and for the number of tasks.
+# Each pair names a scheduler's variables for a task's rank and for the number of tasks.
 _SCHEDULERS = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
@@ -33,7 +33,7 @@ def rank() -> int | None:
 
 
 def may_have_a_rank_by_now() -> bool:
-    """Quicker than asking again: only these two ways of getting one can come late."""
+    """A quick check of the only two sources of a rank that can appear after start-up."""
     return "RANK" in environ or _process_group() is not None
 
 
@@ -41,7 +41,7 @@ def _place() -> tuple[int | None, int | None]:
     """The rank and the number of ranks, as far as they are known."""
     if (own := _number("RANK")) is not None:
         return own, _number("WORLD_SIZE")
-    # Ahead of the schedulers' numbers, which count tasks: one task may spawn many ranks.
+    # This comes before the schedulers' numbers, because one of their tasks may spawn many ranks.
     if distributed := _process_group():
         return int(distributed.get_rank()), int(distributed.get_world_size())
     for rank_variable, size_variable in () if _in_ray_worker() else _SCHEDULERS:
@@ -52,7 +52,7 @@ def _place() -> tuple[int | None, int | None]:
 
 
 def _in_slurm_shell() -> bool:
-    """A batch script or an interactive shell is task 0 of all that it may later start."""
+    """Whether this is a batch script or an interactive shell, which SLURM calls task 0."""
     if (step := _number("SLURM_STEP_ID")) is None:
         return environ.get("ENVIRONMENT") == "BATCH" or "SLURM_STEP_ID" in environ
     task = _command(_number("SLURM_TASK_PID"))  # This is the shell of `srun --pty bash`.
@@ -71,7 +71,7 @@ def _process_group() -> Any:
 
 
 def _in_ray_worker() -> bool:
-    """There, a scheduler's variables describe the task that started the node."""
+    """In a Ray worker, a scheduler's variables describe the task that started the node."""
     return "RAY_RAYLET_PID" in environ
 
 
@@ -79,7 +79,7 @@ def job_id() -> str | None:
     torchrun = environ.get("TORCHELASTIC_RUN_ID")
     return (
         (None if _in_ray_worker() else environ.get("SLURM_JOB_ID"))
-        or (torchrun if torchrun != "none" else None)  # its default
+        or (torchrun if torchrun != "none" else None)  # "none" is torchrun's default.
         or _ray_job_id()
         or (f"mpi-{crc32(os.fsencode(mpirun)):08x}" if (mpirun := _mpirun()) else None)
     )
@@ -121,7 +121,7 @@ def attempt(run_id: str | None, family: str | None, own: str) -> str:
             " pass --rdzv-id, or set OTELBRIDGE_RUN_ID, to a new value for each launch",
         )
     if agent and (one_node or not job):
-        # RANDOM/attempt_N/LOCAL_RANK/error.json: new for each launch, even under a reused id.
+        # The path, RANDOM/attempt_N/LOCAL_RANK/error.json, is new even if the id is reused.
         parts.append(os.path.dirname(os.path.dirname(agent)))
     elif (not job or local) and (spawn := _spawn_call()):
         parts.append(spawn)
@@ -131,7 +131,7 @@ def attempt(run_id: str | None, family: str | None, own: str) -> str:
 
 
 def _mpirun() -> str | None:
-    """What all ranks of one mpirun share. Under SLURM, their steps differ from node to node."""
+    """A value that all ranks of one mpirun share, unlike their SLURM steps."""
     if _in_ray_worker():
         return None
     if (_number("OMPI_COMM_WORLD_SIZE") or 0) > 1:
@@ -170,7 +170,7 @@ def _srun(ranks: int | None, host: str, named: bool) -> str | None:
 
 
 def _rendezvous() -> tuple[str, str]:
-    """Where the ranks met. Ray Train, for one, takes a new port for each start."""
+    """The rendezvous host and port. Ray Train, for one, takes a new port for each start."""
     if port := environ.get("MASTER_PORT"):
         return environ.get("MASTER_ADDR", ""), port
     with suppress(Exception):

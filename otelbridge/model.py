@@ -1,4 +1,4 @@
-"""The one shape that recorders, files and reports all speak."""
+"""The data model that recorders, files and reports share."""
 
 from __future__ import annotations
 
@@ -13,42 +13,42 @@ Attributes = dict[str, Any]
 Kind = Literal["unspecified", "internal", "server", "client", "producer", "consumer"]
 StatusCode = Literal["unset", "ok", "error"]
 KINDS: tuple[Kind, ...] = ("unspecified", "internal", "server", "client", "producer", "consumer")
-STATUS_CODES: tuple[StatusCode, ...] = ("unset", "ok", "error")  # both in OTLP's numbering
+STATUS_CODES: tuple[StatusCode, ...] = ("unset", "ok", "error")  # Both are in OTLP's order.
 
-# Resource attributes
+# These are resource attributes.
 SERVICE_NAME = "service.name"
 HOST_NAME = "host.name"
 PID = "process.pid"
 PROCESS_NAME = "otelbridge.process.name"
 RANK = "otelbridge.rank"
 RUN_ID = "otelbridge.run.id"
-SOURCE_ID = "otelbridge.source.id"  # keeps apart the processes of files that name no host or rank
+SOURCE_ID = "otelbridge.source.id"  # It tells apart files that name no host or rank.
 
-# Span attributes
+# These are span attributes.
 TRACK = "otelbridge.track"
 THREAD_NAME = "thread.name"
 CATEGORY = "otelbridge.category"
 UNFINISHED = "otelbridge.unfinished"
 STEP = "otelbridge.step"
-COLLECTIVE = "otelbridge.collective"  # names an operation that every rank must reach
-COLLECTIVE_GROUP = "otelbridge.collective.group"  # the name of its process group
-COLLECTIVE_SEQUENCE = "otelbridge.collective.sequence"  # its number in that group, on every rank
+COLLECTIVE = "otelbridge.collective"  # It names an operation that every rank must reach.
+COLLECTIVE_GROUP = "otelbridge.collective.group"  # It names the process group.
+COLLECTIVE_SEQUENCE = "otelbridge.collective.sequence"  # All ranks share this number.
 COLLECTIVE_BYTES = "otelbridge.collective.bytes"
-STACK = "otelbridge.stack"  # on a `stacks` span: the stalled thread's frames, outermost first
-OTHER_STACKS = "otelbridge.stack.others"  # on the same span: every other thread's, by thread name
-DEVICE = "otelbridge.device"  # marks a span that is time on this device, such as "cuda:0"
-HOST_TIME = "otelbridge.host_time"  # on a `rank` span: a GPU was in use, and was not timed
+STACK = "otelbridge.stack"  # A `stacks` span holds the stalled thread's frames, outermost first.
+OTHER_STACKS = "otelbridge.stack.others"  # It holds the other threads' frames, by thread name.
+DEVICE = "otelbridge.device"  # It marks a span that was timed on a device, such as "cuda:0".
+HOST_TIME = "otelbridge.host_time"  # It marks a `rank` span that used a GPU without timing it.
 
-# OTLP's flags on a span. The low byte is the W3C trace flags.
+# These are OTLP's flags on a span. The low byte holds the W3C trace flags.
 DEFAULT_FLAGS = 0x101  # The span is sampled, and its parent is known to be local.
 PARENT_IS_REMOTE = 0x200
 
 # A bare link means "came after". With this attribute it means one of the following instead.
 LINK_KIND = "otelbridge.link.kind"
-ENCLOSING = "enclosing"  # would have been the parent, had a new trace not begun here
-BATCH = "batch"  # from a stage to the batch that it was part of
-MEMBER = "member"  # from a batch to one of those stages
-PREVIOUS_PART = "previous_part"  # to the first span of the trace that this one continues
+ENCLOSING = "enclosing"  # The target would be the parent, had a new trace not begun here.
+BATCH = "batch"  # The link leads from a stage to the batch that it was part of.
+MEMBER = "member"  # The link leads from a batch to one of its stages.
+PREVIOUS_PART = "previous_part"  # The target is the first span of the trace that this continues.
 
 
 class Link(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -146,11 +146,11 @@ class Sample(Struct, gc=False):
     resource: Attributes = {}
     kind: Literal["histogram", "counter", "gauge"] = "gauge"
     unit: str = ""
-    exemplar: tuple[int, int] | None = None  # trace id and span id
+    exemplar: tuple[int, int] | None = None  # It holds a trace id and a span id.
 
 
 def whole_number(value: object) -> int | None:
-    """A rank, a step or a pid, which files and variables often give as text."""
+    """Parses a rank, a step or a pid, which files and variables often give as text."""
     text = str(value)
     return int(text) if text.isdecimal() and len(text) < 19 else None
 

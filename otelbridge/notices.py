@@ -1,4 +1,4 @@
-"""The library's log, for things that must be said but not repeated."""
+"""The library's logger, and warnings that are logged only once."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Notices:
             log.warning("otelbridge: " + message, *arguments)
 
     def withdraw(self, topic: object) -> None:
-        """Lets `topic` be said again, once the trouble has passed."""
+        """Allows another warning about `topic`, once the trouble has passed."""
         self._said.discard(topic)
 
 

@@ -1,4 +1,4 @@
-"""For testing code that records."""
+"""Helpers for testing code that records spans and samples."""
 
 from __future__ import annotations
 
@@ -41,5 +41,5 @@ def capture() -> Iterator[Captured]:
         with SPANS.diverted(seen._span_lines.append), SAMPLES.diverted(seen._sample_lines.append):
             yield seen
     finally:
-        if state.sampling is keep_all:  # else a bridge has come or gone
+        if state.sampling is keep_all:  # Otherwise a bridge has started or stopped since.
             state.sampling = before

@@ -12,7 +12,7 @@ from msgspec import Struct, json, structs
 
 from otelbridge.model import HOST_NAME, PID, PROCESS_NAME, RANK, RUN_ID, Attributes, Sample
 
-# Six to a decade, from a microsecond to past an hour.
+# There are six bounds to a decade, from a microsecond to over an hour.
 BOUNDS = tuple(
     bound
     for exponent in range(-6, 4)
@@ -26,7 +26,7 @@ INSTANCE = "service.instance.id"
 class Exemplar(Struct, array_like=True):
     time_ns: int
     value: float
-    trace_id: str  # hex, as MessagePack has no integer this wide
+    trace_id: str  # It is in hex, as MessagePack has no integer this wide.
     span_id: int
 
 
@@ -38,12 +38,12 @@ class Series(Struct):
     resource: Attributes
     start_ns: int
     time_ns: int = 0
-    value: float = 0.0  # a gauge's latest, otherwise the sum
+    value: float = 0.0  # This is a gauge's latest value, or else the sum.
     count: int = 0
     low: float = math.inf
     high: float = -math.inf
     buckets: list[int] = []
-    exemplars: dict[int, Exemplar] = {}  # the latest in each bucket
+    exemplars: dict[int, Exemplar] = {}  # Each bucket keeps its latest exemplar.
 
     def add(self, values: Sequence[Any], time_ns: int) -> int:
         """Returns how many values had to be left out, because they would spoil a sum."""
@@ -89,14 +89,14 @@ Totals = dict[bytes, Series]
 
 
 def _usable_in_order(values: Sequence[Any]) -> list[float]:
-    with suppress(TypeError, IndexError):  # a journal spells NaN and the infinities as text
+    with suppress(TypeError, IndexError):  # A journal spells NaN and the infinities as text.
         if sum(values) < math.inf and (ordered := sorted(values))[0] >= 0:
             return ordered
     return sorted(each for each in values if type(each) is not str and 0 <= each < math.inf)
 
 
 def _with_counts(buckets: list[int], ordered: list[float]) -> list[int]:
-    """Without numpy, whose import starts threads that spin, in a job that may not want them."""
+    """Counts without NumPy, whose import starts spinning threads that a job may not want."""
     buckets, start = buckets.copy(), 0
     while start < len(ordered):
         index = bisect_left(BOUNDS, ordered[start])
@@ -118,7 +118,7 @@ def series_for(totals: Totals, sample: Sample, instance: str) -> Series:
 
 
 def _instance_id(resource: Attributes, *rest: object) -> str:
-    """Prometheus tells writers apart by this alone."""
+    """The `service.instance.id`, which is all that Prometheus tells writers apart by."""
     parts = [*map(resource.get, (INSTANCE, HOST_NAME, RANK)), *rest]
     return "/".join(str(part) for part in parts if part is not None) or "file"
 

@@ -1,4 +1,4 @@
-"""Small companions of the recorders."""
+"""Small utilities that go with the recorders."""
 
 from __future__ import annotations
 

@@ -33,7 +33,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Spells out what a terminal would obey, or a page would hide."""
+    """Escapes the characters that a terminal would obey, or a page would hide."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
@@ -59,7 +59,7 @@ def listed(items: Sequence[str], limit: int = 4) -> str:
 
 
 def ranks(numbers: Iterable[int]) -> str:
-    """Such as "rank 2", or "ranks 0, 1 and 3-255"."""
+    """Formats ranks as "rank 2", or as "ranks 0, 1 and 3-255"."""
     ordered, parts = sorted(numbers), []
     for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
         run = [str(number) for _, number in pairs]
