@@ -94,7 +94,7 @@ class Queue(ABC):
                 return False
             receipt = Receipt(1, f"{error}, again and again, while it took other spans")
         self._settle(batch, receipt, is_witness=False)
-        if batch.count:
+        if batch.exported:
             self._grow(time.monotonic() - began)
         return self._limit == limit
 
@@ -105,7 +105,7 @@ class Queue(ABC):
             receipt = receipt._replace(rejected=min(receipt.rejected, batch.exported))
             lost = self.exporter.keep_refused(batch, receipt.rejected, receipt.message)
         self._commit(batch, receipt, lost, is_witness=is_witness)
-        if batch.count:
+        if batch.exported:
             self._failures = 0
         self.note_progress()
 

@@ -1,1 +1,1 @@
-"""Append-only files that recorders write and deliverers read. docs/journal.md has the format."""
+"""Append-only files that recorders write and exporters read. See docs/architecture.md."""

@@ -9,6 +9,7 @@ with no zero in it was written whole, in whatever order its bytes reached memory
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -34,6 +35,11 @@ SEGMENT_MAGIC = b'{"otelbridge_journal":'
 StreamName = Literal["spans", "samples"]
 # Who made a span: our recorders, the SDK through our provider, or the application's provider.
 Maker = Literal["recorder", "sdk", "application"]
+
+_BEGUN_ID = re.compile(rb"\n\[(\d+),")
+_ENDED_ID = re.compile(rb"\n\d+\[(\d+),")
+_BEGUN_LINE = re.compile(rb"\n(\[(\d+),.*)")
+_TORN_LINE = re.compile(rb"(?m)^[^\n\0]*\0.*\n")
 
 _encoder = json.Encoder()
 encode = _encoder.encode
@@ -227,16 +233,18 @@ def _merged_resource(merger: Attributes, maker: Attributes) -> Attributes:
 
 def still_open(data: bytes, resource: Attributes) -> tuple[Decoded, int]:
     """The spans that begin in `data` and do not end, with no length; and its latest time."""
-    begun: dict[int, bytes] = {}
-    latest_ns = 0
-    for line in data.split(b"\n")[:-1]:
+    # A segment has tens of thousands of lines and few open spans, so only ids are read at first.
+    data = b"\n" + (_TORN_LINE.sub(b"", data) if b"\0" in data else data)
+    begun, latest_ns = [], 0
+    open_ids = set(_BEGUN_ID.findall(data)).difference(_ENDED_ID.findall(data))
+    found = _BEGUN_LINE.findall(data) if open_ids else []
+    open_lines = {span_id: line for line, span_id in found if span_id in open_ids}.values()
+    for number, line in enumerate([*open_lines, *data.rsplit(b"\n", 100)[1:-1]]):
         try:
             record, duration = parse(line)
-            latest_ns = max(latest_ns, record.start_ns + (duration or 0))
         except DAMAGE:
             continue
-        if duration is not None:
-            begun.pop(record.span_id, None)
-        else:
-            begun[record.span_id] = b"0%b\n" % line
-    return decode_spans(b"".join(begun.values()), resource), latest_ns
+        latest_ns = max(latest_ns, record.start_ns + (duration or 0))
+        if number < len(open_lines):
+            begun.append(b"0%b\n" % line)
+    return decode_spans(b"".join(begun), resource), latest_ns
