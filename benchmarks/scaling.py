@@ -87,15 +87,28 @@ def pauses(spans_per_turn):
     return statistics.quantiles(excess, n=100)[-1], max(excess)
 
 
-def idle():
+def idle(children=0, names=0):
+    """The share of one CPU, and the peak memory, while the job does nothing more."""
     import otelbridge
 
-    bridge = otelbridge.configure()
+    bridge, timers = otelbridge.configure(), otelbridge.TimerCollection()
     _record(10)
-    bridge.flush()
+    for _ in range(children):
+        if not os.fork():
+            _record(10)
+            os._exit(0)
+        os.wait()
+    for number in range(names):
+        timers.record(f"step {number}").push(1)
+    bridge.flush(10)
+    time.sleep(5)
     began = time.process_time()
-    time.sleep(10)
-    return (time.process_time() - began) / 10 * 100
+    for _ in range(10):
+        if names:
+            timers.record("step 0").push(1)
+        time.sleep(1)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return (time.process_time() - began) / 10 * 100, peak
 
 
 def call(function, *arguments, url, **variables):
@@ -153,7 +166,17 @@ def show_pauses(url):
 
 
 def show_idle(url):
-    print(f"An idle bridge uses {call(idle, url=url):.2f}% of one CPU.")
+    with endpoint() as closed:
+        pass
+    rows = []
+    for label, arguments, to in (
+        ("Nothing else", (), url),
+        ("600 finished children, endpoint down", (600,), closed),
+        ("100,000 timer names", (0, 100_000), url),
+    ):
+        share, peak = call(idle, *arguments, url=to)
+        rows.append([label, f"{share:.2f}", f"{peak:.0f}"])
+    table(["An idle bridge with", "% of one CPU", "Peak MB"], rows)
     arrived(url)
 
 

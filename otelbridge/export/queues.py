@@ -131,7 +131,11 @@ class Queue(ABC):
     def _is_bad_span(self, batch: Batch, error: RetryableError, took_s: float) -> bool:
         """False asks for another try at once. It raises `error` where a backoff is due."""
         endpoint = self.exporter.endpoint
-        if endpoint is None or error.cause not in SUSPICIOUS_CAUSES:
+        if endpoint is None:
+            raise error
+        if error.cause not in SUSPICIOUS_CAUSES:
+            if error.cause != "throttled":
+                self._probe_with_one_span(batch)
             raise error
         if batch.count <= 1:
             return self._cross_check(batch, error, endpoint)
@@ -141,9 +145,14 @@ class Queue(ABC):
         elif self._is_bisecting:
             self._halve(batch)
             return False
-        elif self._failures > 2:  # A failing server is spared large requests, too.
-            self._limit, self._failed_bytes = 1, batch.size_bytes
+        else:
+            self._probe_with_one_span(batch)
         raise error
+
+    def _probe_with_one_span(self, batch: Batch) -> None:
+        """In a lasting outage, reading and sending a whole batch for each try would be wasted."""
+        if self._failures > 2 and batch.count > 1:
+            self._limit, self._failed_bytes = 1, batch.size_bytes
 
     def _cross_check(self, batch: Batch, error: RetryableError, endpoint: Endpoint) -> bool:
         """In an outage every span fails. A bad one fails while others are taken in between."""
