@@ -69,7 +69,7 @@ class Owner:
         manifest = spool.manifest() or run.manifest()
         self._pipeline = self._service.add(spool, manifest, lock, is_own=True, is_new=True)
         health, queue = Health(self._pipeline), self._pipeline.queues[METRICS]
-        self._instruments.feed(lambda: current_totals(queue) | health.read())
+        self._instruments.feed(partial(current_totals, queue), health.read)
         self._exit_watcher = ExitWatcher(run, spool)
         self._service.start()
         writer.spool, writer.wakeups = spool, self._service.wakeups

@@ -149,9 +149,12 @@ class Readers:
         storages = theirs._measurement_consumer._reader_storages if theirs else ()
         self._all = list(dict.fromkeys([*readers, *storages]))
 
-    def feed(self, source: Callable[[], Totals]) -> None:
+    def feed(self, recorded: Callable[[], Totals], health: Callable[[], Totals]) -> None:
         """Adds our totals to whatever each reader collects."""
         for reader in self._all:
+            # An application's tests read that kind, and expect only what they have measured.
+            is_for_tests = isinstance(reader, export.InMemoryMetricReader)
+            source = recorded if is_for_tests else lambda: recorded() | health()
             reader._set_collect_callback(_Feed(reader, source))
 
     def collect(self) -> export.MetricsData | None:

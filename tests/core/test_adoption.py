@@ -9,7 +9,7 @@ import pytest
 
 from otelbridge.config import Resolver
 from otelbridge.export.rules import rules_of
-from tests.core.helpers import TRACE_DIR
+from tests.core.helpers import TRACE_DIR, UNWATCHED
 from tests.support import jobs
 from tests.support.receiver import Receiver, spans_in
 
@@ -29,6 +29,7 @@ KILLED = """
 
 
 def job(receiver, name, **variables):
+    variables |= UNWATCHED
     return jobs.run(KILLED, receiver, NAME=name, OTEL_BSP_SCHEDULE_DELAY=10**6, **variables)
 
 
@@ -138,4 +139,5 @@ def test_a_kill_at_any_step_of_starting_or_ending_leaves_nothing_for_good(http_r
         assert step > 15
         """,
         http_receiver,
+        **UNWATCHED,
     )

@@ -240,8 +240,13 @@ def test_flush_and_stats_say_when_spans_were_only_handed_on(http_receiver):
 @pytest.mark.parametrize("inner", ["provider", "trace.NoOpTracerProvider()"])
 def test_a_provider_that_wraps_the_sdks_is_joined_and_another_is_named(inner):
     done = jobs.run(f"""
-        from opentelemetry import trace
+        from opentelemetry import context, trace
         from opentelemetry.sdk.trace import TracerProvider, export
+
+        class UnlessSuppressed(export.SimpleSpanProcessor):
+            def on_end(self, span):
+                if not context.get_value(context._SUPPRESS_INSTRUMENTATION_KEY):
+                    super().on_end(span)
 
         class Wrapper(trace.TracerProvider):
             def __init__(self, provider):
@@ -250,7 +255,7 @@ def test_a_provider_that_wraps_the_sdks_is_joined_and_another_is_named(inner):
                 return self.provider.get_tracer(*arguments)
 
         provider = TracerProvider()
-        provider.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter()))
+        provider.add_span_processor(UnlessSuppressed(export.ConsoleSpanExporter()))
         trace.set_tracer_provider(Wrapper({inner}))
         configure()
         Timeline(0).event("ours")

@@ -1,9 +1,11 @@
 """What workers inherit and report: the ordinary API's metrics, the service name, and health."""
 
+import io
+import math
 import sys
 
 import pytest
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.metrics.export import ConsoleMetricExporter, PeriodicExportingMetricReader
 
 from tests.core.helpers import record
 from tests.support import jobs
@@ -123,10 +125,15 @@ def test_health_is_reported_while_spans_are_stuck(configure, http_receiver, monk
 
 def test_a_reader_gets_health_with_the_drops_at_the_cap(configure, http_receiver):
     http_receiver.stop()
-    reader = InMemoryMetricReader()
+    seen = []
+    exporter = ConsoleMetricExporter(
+        out=io.StringIO(), formatter=lambda data: seen.append(data) or ""
+    )
+    reader = PeriodicExportingMetricReader(exporter, math.inf)
     bridge = configure(metric_readers=[reader], max_disk_bytes=1 << 18, **http_receiver.settings)
     record(2000)
-    (group,) = reader.get_metrics_data().resource_metrics
+    reader.collect()
+    (group,) = seen[-1].resource_metrics
     values = {m.name: m.data.data_points[0].value for m in group.scope_metrics[0].metrics}
     assert values["otelbridge.export.dropped"] == bridge.stats().dropped > 0
     assert values["otelbridge.export.pending"] == 2000 - bridge.stats().dropped

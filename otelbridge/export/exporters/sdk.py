@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from otelbridge.core.context import Context, attach, detach
 from otelbridge.export.batch import Batch
 from otelbridge.export.checkpoint import PROCESSORS, Checkpoint, primary_exporter
 from otelbridge.export.exporter import Exporter, Source
@@ -43,7 +44,12 @@ class ProcessorExporter(Exporter):
             is_shown = maker == "application" and UNFINISHED not in span.attributes
             if listeners := processors.given if is_shown else everyone:
                 start = maker == "recorder" or batch.is_filtered
-                processors.replayer.replay(span, listeners, start=start)
+                # Logfire's processors ignore spans on a thread that suppresses instrumentation.
+                token = attach(Context())
+                try:
+                    processors.replayer.replay(span, listeners, start=start)
+                finally:
+                    detach(token)
                 batch.on_progress()  # An exporter may be slow.
                 self._unflushed = (self._unflushed + 1) % _SPANS_BETWEEN_FLUSHES
                 if not self._unflushed:
