@@ -18,6 +18,7 @@ from otelbridge.notices import warn_once
 Signal = Literal["traces", "metrics"]
 PROTOCOLS = ("http/protobuf", "grpc")
 IN_PROCESS = "python"  # In place of a protocol, this stands for a SpanExporter of any kind.
+UNKNOWN = "?"  # This is the value of an option that an exporter does not reveal.
 CHROME_MODES = ("always", "fallback", "off")
 MIN_DISK_BYTES = 256 << 10
 

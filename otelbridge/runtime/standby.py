@@ -15,7 +15,7 @@ from pathlib import Path
 
 from msgspec import json
 
-from otelbridge.config import IN_PROCESS
+from otelbridge.config import IN_PROCESS, UNKNOWN
 from otelbridge.interrupts import reraise_if_from_signal
 from otelbridge.journal.locks import open_private
 from otelbridge.journal.spool import SUCCESSOR, Spool
@@ -42,7 +42,8 @@ def obstacle(run: Run) -> str | None:
     settings = run.settings
     if run.redact:
         return "only the process that called configure() has its `redact`"
-    if settings.traces and settings.traces.protocol == IN_PROCESS:
+    traces = settings.traces
+    if traces and (traces.protocol == IN_PROCESS or UNKNOWN in dict(traces.options).values()):
         return "only the process that made its exporter can use it"
     if settings.chrome == "off" and not settings.traces and not settings.metrics:
         return "only the process that called configure() has its span processors"

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from otelbridge.config import IN_PROCESS, PROTOCOLS, Destination, masked
+from otelbridge.config import IN_PROCESS, PROTOCOLS, UNKNOWN, Destination, masked
 from otelbridge.interrupts import suppress
 from otelbridge.sdk.exporters import http_connection
 
@@ -48,10 +48,12 @@ def _over_http(exporter: Any) -> Destination:
 
 
 def _over_grpc(exporter: Any) -> Destination:
-    url = exporter._endpoint
-    if getattr(exporter, "_insecure", False) and not url.startswith(("unix", "dns:")):
+    url, options = exporter._endpoint, {"HEADERS": _header_list(exporter._headers)}
+    if not hasattr(exporter, "_insecure"):  # An older exporter does not say whether it uses TLS.
+        options["INSECURE"] = UNKNOWN
+    elif exporter._insecure and not url.startswith(("unix", "dns:")):
         url = f"http://{url}"
-    return Destination("traces", url, "grpc", (("HEADERS", _header_list(exporter._headers)),))
+    return Destination("traces", url, "grpc", tuple(options.items()))
 
 
 def _header_list(headers: Any) -> str:

@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.export import (
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otelbridge import DurableSpanProcessor, Stats
-from tests.core.helpers import TRACE_DIR, chrome_spans, ids_of, printed_ids
+from tests.core.helpers import TRACE_DIR, UNWATCHED, chrome_spans, ids_of, printed_ids
 from tests.support import jobs
 from tests.support.receiver import Receiver, Reply, wait_until
 
@@ -49,6 +49,8 @@ SET_UP = """
             start().end()
 """
 POOL = "with multiprocessing.get_context('fork').Pool(2) as pool: pool.map(work, [50] * 4)"
+# No request is under way after this. A kill in mid-request may repeat spans.
+LAST = "work(1); provider.force_flush(); work(20)"
 # Each fault has a job, and the endpoint's reply to a body meanwhile.
 FAULTS = {
     "burst": ("work(5000)", lambda body: Reply(delay=0.05)),
@@ -57,17 +59,18 @@ FAULTS = {
     "503": ("work()", lambda body: Reply(503)),
     "413": ("work(300)", lambda body: Reply(413 if len(body) > 10_000 else 200)),
     "pool": (f"span = start()\n    {POOL}\n    span.end()", lambda body: Reply()),
-    "os._exit": ("work(); os._exit(0)", lambda body: Reply()),
-    "SIGTERM": ("work(); start(); os.kill(os.getpid(), 15)", lambda body: Reply()),
-    "SIGKILL": ("work(); start(); os.kill(os.getpid(), 9)", lambda body: Reply()),
+    "os._exit": (f"{LAST}; os._exit(0)", lambda body: Reply()),
+    "SIGTERM": (f"{LAST}; start(); os.kill(os.getpid(), 15)", lambda body: Reply()),
+    "SIGKILL": (f"{LAST}; start(); os.kill(os.getpid(), 9)", lambda body: Reply()),
     "open at exit": ("start()", lambda body: Reply()),
     "surrogate": ("work(); start('file \\udc80').end()", lambda body: Reply()),
 }
 OUTAGES = ("nothing listening", "silent", "503")
 KILLS = ("os._exit", "SIGTERM", "SIGKILL")
+HIDES_ITS_SCHEME = not hasattr(over_grpc.OTLPSpanExporter, "_initialize_channel_and_stub")
 CASES = [(kind, fault) for kind in ("http", "vendor") for fault in FAULTS]
 CASES += [("grpc", fault) for fault in ("nothing listening", "413", "pool", "SIGKILL")]
-CASES += [("concurrent", fault) for fault in ("pool", "SIGKILL", "open at exit")]
+CASES += [("concurrent", fault) for fault in ("413", "SIGKILL", "open at exit")]
 
 
 def run(source, kind, receiver, **variables):
@@ -92,7 +95,8 @@ def test_the_table_of_faults(kind, fault):
             receiver.stop()
             receiver.behave = lambda *_: Reply()
             receiver.start()
-        if fault in OUTAGES or (kind == "vendor" and fault in KILLS):
+        is_unwatched = kind == "vendor" or (kind == "grpc" and HIDES_ITS_SCHEME)
+        if fault in OUTAGES or (is_unwatched and fault in KILLS):
             run("", kind, receiver)
         wait_until(lambda: not list(TRACE_DIR.iterdir()))
         assert receiver.ids() == ids
@@ -101,7 +105,9 @@ def test_the_table_of_faults(kind, fault):
 
 @pytest.mark.parametrize("kind", ["http", "vendor"])
 def test_a_backlog_is_not_sent_as_another_tenant_and_holds_no_key(kind, http_receiver):
-    run("work(); os._exit(0)", kind, http_receiver, OTELBRIDGE_EXIT_WATCHER="off")
+    http_receiver.stop()
+    run("work(); os._exit(0)", kind, http_receiver, **UNWATCHED)
+    http_receiver.start()
     stored = (path.read_bytes() for path in TRACE_DIR.rglob("*") if path.is_file())
     assert not any(b"s3cret" in content for content in stored)
     assert "this run leaves it" in run("", kind, http_receiver, KEY="other").stderr
