@@ -13,7 +13,14 @@ from opentelemetry import trace as api
 
 from otelbridge.core import limits, spans
 from otelbridge.core.clock import ticks
-from otelbridge.core.context import SPAN_KEY, Context, attach, current_context, detach
+from otelbridge.core.context import (
+    SPAN_KEY,
+    UNSET_CONTEXT,
+    Context,
+    attach,
+    current_context,
+    detach,
+)
 from otelbridge.core.decorating import Function, decorate
 from otelbridge.core.spans import OpenSpan
 from otelbridge.core.traces import Parent, foreign_parent, new_root
@@ -93,6 +100,10 @@ class ActiveSpan(OpenSpan, api.Span):
         self.line = codec.begin_line(edited, self._owner._tid)
 
     def _make_current(self, context: Any) -> None:
+        if context is UNSET_CONTEXT:
+            # Before Python 3.12, a finalizer that reads a variable while it is being unset can
+            # crash the interpreter. So leaving the block will set it back, and not unset it.
+            attach(Context())
         self.context = context
         self._token = attach(Context(context | {SPAN_KEY: self}))
 
@@ -100,13 +111,13 @@ class ActiveSpan(OpenSpan, api.Span):
         token, self._token = self._token, None
         # A generator can be closed at any later time, inside spans that have nothing to do with it.
         if current_context().get(SPAN_KEY) is not self and _is_generator(sys._getframe(1)):
-            self._is_stale = True
+            self.context, self._is_stale = without_stale_spans(self.context), True
             return
         try:
             detach(token)
         except (ValueError, RuntimeError) as error:  # It was entered in another task or thread.
             reraise_if_from_signal(error)
-            self._is_stale = True
+            self.context, self._is_stale = without_stale_spans(self.context), True
             return
         context, self.context = self.context, None
         if getattr(context.get(SPAN_KEY), "_is_stale", False) is True:
@@ -129,6 +140,8 @@ class ActiveSpan(OpenSpan, api.Span):
             return None
         copy: ActiveSpan = current if current in self._copies else self._copies[-1]
         self._copies.remove(copy)
+        if not self.is_open:  # From now on, the caller means the latest use.
+            self._span_context = copy.get_span_context()
         return copy
 
     def _target(self) -> ActiveSpan:
@@ -149,7 +162,7 @@ class ActiveSpan(OpenSpan, api.Span):
         return span._edited
 
     def set_attribute(self, key: str, value: Any) -> None:
-        if self.span_id is None:
+        if not self._target().is_open:  # It is for the next time that the span is entered.
             self._attributes = {**self._attributes, text(key): plain(value)}
         else:
             self._edit().attributes[text(key)] = plain(value)
@@ -226,9 +239,14 @@ class ActiveSpan(OpenSpan, api.Span):
 
 
 def without_stale_spans(context: Any) -> Any:
-    while isinstance(span := context.get(SPAN_KEY), ActiveSpan) and span._is_stale:
-        context = span.context
-    return context
+    """`context`, with the span that was current before any stale one. Its baggage stays."""
+    span = current = context.get(SPAN_KEY)
+    while isinstance(span, ActiveSpan) and span._is_stale:
+        span = span.context.get(SPAN_KEY)
+    if span is current:
+        return context
+    others = {key: value for key, value in context.items() if key != SPAN_KEY}
+    return Context(others if span is None else {**others, SPAN_KEY: span})
 
 
 def current_parent(context: Any, name: str) -> Parent | None:
@@ -237,7 +255,7 @@ def current_parent(context: Any, name: str) -> Parent | None:
     if not isinstance(span, ActiveSpan):
         return None if span is None else foreign_parent(span, context, name)
     if span._is_stale:
-        return current_parent(span.context, name)
+        return current_parent(without_stale_spans(context), name)
     return span if span.span_id else None
 
 

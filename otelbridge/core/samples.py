@@ -31,14 +31,22 @@ def sample(series: bytes, value: float, *rest: Any) -> None:
 class Timer:
     """Measures `with` blocks, which may be nested, and shared by threads and tasks."""
 
-    __slots__ = ("__dict__", "_exemplar_due", "_samples", "_series", "_slowest", "_started")
+    __slots__ = ("__dict__", "_exemplar_due", "_series", "_slowest", "_started")
 
-    def __init__(self, window_size: int, series: bytes | None) -> None:
+    _series: bytes | None
+    _started: int | None
+    _slowest: float
+    _exemplar_due: int
+
+    def __new__(cls: type[_Timer], *arguments: Any, **keywords: Any) -> _Timer:
+        """The slots are set here, as a subclass's pickle may restore only `__dict__`."""
+        timer = super().__new__(cls)
+        timer._series = timer._started = None
+        timer._slowest, timer._exemplar_due = 0.0, 0
+        return timer
+
+    def __init__(self, window_size: int) -> None:
         self._samples: deque[float] = deque(maxlen=window_size)
-        self._series = series
-        self._started: int | None = None
-        self._slowest = 0.0
-        self._exemplar_due = 0
         self.count = 0
         self.total = 0.0
 

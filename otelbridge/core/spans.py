@@ -137,9 +137,11 @@ def disown_open_spans() -> None:
 def _open_lines(limit_bytes: int) -> bytes:
     """Each segment repeats the spans that are open, so that older segments can be removed."""
     while True:
-        lines = b"".join([span.line for span in list(open_spans().values()) if span.is_exported])
-        if len(lines) <= limit_bytes or len(open_spans()) < 100:
-            return lines
+        lines = [span.line for span in list(open_spans().values()) if span.is_exported]
+        if sum(map(len, lines)) > limit_bytes:  # Long attributes then come only with the end.
+            lines = [codec.without_attributes(line) if len(line) > 500 else line for line in lines]
+        if sum(map(len, lines)) <= limit_bytes or len(lines) < 100:
+            return b"".join(lines)
         _end_leaked("the open spans take too much of the disk cap")
 
 

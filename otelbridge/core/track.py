@@ -24,7 +24,6 @@ from otelbridge.notices import warn_once
 
 get_ident = native.accelerator.thread_id if native.accelerator else threading.get_ident
 _Tops = dict[object, OpenSpan]
-MAX_STACKS = 1000  # With this many in a thread, the empty ones of old timelines are cleared out.
 
 # This holds a thread's id and the top of each of its stacks. Another thread may be given a copy
 # of the context, as by `asyncio.to_thread`, but the stacks are not its own.
@@ -50,7 +49,8 @@ class Track:
         thread, tops = stacks.get()
         if thread != get_ident():
             stacks.set((get_ident(), tops := {}))
-        elif _in_task() or len(tops) >= MAX_STACKS:  # Other tasks must not see the change.
+        elif _in_task() or (self._key not in tops and len(tops) % 1000 == 999):
+            # Other tasks must not see the change. The copy also leaves out the empty stacks.
             tops = {key: top for key, top in tops.items() if topmost_open(top)}
             stacks.set((thread, tops))
         span.below = below = topmost_open(tops.get(self._key))
@@ -73,15 +73,13 @@ class Track:
     def event(self, name: str) -> None:
         """Records an instant."""
         span = OpenSpan(name := text(name), self._history)
-        spans.prepare(span, self._parent(current_context(), name), self._tid, self._shift)
+        parent = self._enclosing(current_context(), name) or new_root(name)
+        spans.prepare(span, parent, self._tid, self._shift)
         spans.write_ended(span, span.started)
 
     def span(self, name: str, /, **attributes: Any) -> ActiveSpan:
         """A context manager and decorator, current in OpenTelemetry's context while open."""
         return ActiveSpan(self, name, attributes)
-
-    def _parent(self, context: Any, name: str) -> Parent:
-        return self._enclosing(context, name) or new_root(name)
 
     def _enclosing(self, context: Any, name: str) -> Parent | None:
         thread, tops = stacks.get()
@@ -130,12 +128,14 @@ def _started_after(since: int) -> list[OpenSpan]:
 
 def innermost(context: Any, top: OpenSpan | None, name: str) -> Parent:
     """The parent for a new span: the current span or the top of its stack, whichever is later."""
-    if top is not None and (top.context is context or not _is_later(context, top)):
+    if top is not None and not _is_later(context, top):
         return top
     return current_parent(context, name) or new_root(name)
 
 
 def _is_later(context: Any, top: OpenSpan) -> bool:
+    if context is top.context:
+        return False
     current = without_stale_spans(context).get(SPAN_KEY)
     if current is None or current is top.context.get(SPAN_KEY):
         return False

@@ -6,8 +6,7 @@ import shlex
 from collections.abc import Container, Iterator
 from pathlib import Path
 
-from otelbridge.export.checkpoint import PROCESSORS, primary_exporter
-from otelbridge.export.options import Options
+from otelbridge.export.checkpoint import tally_saved
 from otelbridge.interrupts import suppress
 from otelbridge.journal import filesystem
 from otelbridge.journal.locks import Lease, Lock
@@ -16,7 +15,7 @@ from otelbridge.notices import Notices, log
 
 
 def adoptable(
-    trace_dir: Path, taken: Container[Path], options: Options, notices: Notices
+    trace_dir: Path, taken: Container[Path], own: Manifest, notices: Notices
 ) -> Iterator[tuple[Spool, Manifest, Lock | Lease]]:
     """Locks and yields each spool that was recorded for the same endpoint, under the same rules."""
     for spool in Spool.all_in(trace_dir):
@@ -25,22 +24,15 @@ def adoptable(
                 continue
             if (manifest := spool.manifest()) is None:
                 spool.remove_if_empty()
-            elif not _goes_our_way(manifest, options) or not _is_left(spool, manifest):
+            elif not _is_left(spool, manifest):
                 continue
-            elif difference := _different_rules(manifest, options):
+            elif difference := manifest.hinders(own):
                 _say_how_to_send(spool, manifest, difference, notices)
             elif lock := spool.acquire():
                 log.info("otelbridge: delivering what was left in %s", spool.path)
                 with suppress(OSError):
                     spool.save(SUCCESSOR, b"")
                 yield spool, manifest, lock
-
-
-def _goes_our_way(manifest: Manifest, options: Options) -> bool:
-    settings = options.settings
-    pairs = (manifest.traces_to, settings.traces), (manifest.metrics_to, settings.metrics)
-    is_ours = all(theirs is None or (ours and ours.address == theirs) for theirs, ours in pairs)
-    return is_ours and primary_exporter(manifest) != PROCESSORS
 
 
 def _is_left(spool: Spool, manifest: Manifest) -> bool:
@@ -51,24 +43,16 @@ def _is_left(spool: Spool, manifest: Manifest) -> bool:
     return not spool.has_deliverer() and not spool.has_live_writers()
 
 
-def _different_rules(manifest: Manifest, options: Options) -> str | None:
-    theirs, ours = manifest.rules, options.rules
-    if theirs is None or ours is None:  # An early release noted only whether it had a `redact`.
-        return "`redact`" if manifest.redacted and options.redact is None else None
-    if theirs.filters != ours.filters:
-        return "`redact`"
-    is_sent = manifest.traces_to or manifest.metrics_to
-    return "set of headers" if is_sent and theirs.credentials != ours.credentials else None
-
-
 def _say_how_to_send(spool: Spool, manifest: Manifest, difference: str, notices: Notices) -> None:
+    if not tally_saved(spool, manifest).pending:
+        return
     send = f"otelbridge send {shlex.quote(str(spool.trace_dir))} --pending"
     notices.warn(
         (difference, manifest.redacted),
         "the backlog in %s was recorded with another %s, so this run leaves it; %s",
         spool.path,
         difference,
-        "the next run with its own `redact` and headers will send it"
+        "a run with its own `redact` and settings will send it"
         if manifest.redacted
         else f"send it with its own headers set, by `{send}`",
     )

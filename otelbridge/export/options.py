@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from otelbridge.config import Settings
-from otelbridge.journal.spool import Rules
 from otelbridge.model import Span
 
 if TYPE_CHECKING:
@@ -32,7 +31,6 @@ class Instruments(Protocol):
 
 class Options(NamedTuple):
     settings: Settings
-    rules: Rules | None = None
     # Only the process that called `configure()` has the next three.
     redact: Callable[[Span], Span | None] | None = None
     processors: Processors | None = None

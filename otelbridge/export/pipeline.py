@@ -7,6 +7,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from otelbridge.export.checkpoint import (
@@ -49,6 +50,7 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         self.surveyed_at = 0.0
+        self.is_swept = True
         self.is_complete = False  # True if it was finished with nothing left to deliver.
         self._retired = Checkpoint.load(self.spool, RETIRED)
         self._dead: set[str] = set()
@@ -119,12 +121,18 @@ class Pipeline:
 
     def sweep(self) -> None:
         """Removes the segments that every exporter has passed."""
+        self.is_swept = True
         for journal in self.journals():
             needed = min(queue.first_needed(journal) for queue in self.queues.values())
             passed = [number for number in journal.segments if number < needed]
             if not passed and journal.segments:
                 continue
-            with self._removing, suppress(OSError):
+            # A signal handler may be waiting for a flush, while its thread is counting.
+            if not self._removing.acquire(timeout=0.1):
+                self.is_swept = False
+                return
+            with ExitStack() as stack, suppress(OSError):
+                stack.callback(self._removing.release)
                 if journal.final and passed == journal.segments:
                     self._retire(journal)
                 else:

@@ -177,14 +177,15 @@ class ExportService:
             self._heartbeat()
         self._watch_endpoints()
         self._answer_requests()
-        if any(worker.progressed_at > self._swept_at for worker in self._workers.values()):
+        has_moved = any(worker.progressed_at > self._swept_at for worker in self._workers.values())
+        if has_moved or not all(pipeline.is_swept for pipeline in self._pipelines):
             self._swept_at = now
             self._sweep()
 
     def _adopt(self) -> None:
         if self.own:
             trace_dir, taken = self.own.spool.trace_dir, {p.spool.path for p in self._pipelines}
-            for found in adoption.adoptable(trace_dir, taken, self._options, self._notices):
+            for found in adoption.adoptable(trace_dir, taken, self.own.manifest, self._notices):
                 self.add(*found)
                 self._adopted_at = time.monotonic()
 

@@ -13,6 +13,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
+from opentelemetry.trace import INVALID_SPAN_CONTEXT
 
 from otelbridge.core import decorating
 from otelbridge.core.samples import Timer
@@ -21,7 +22,7 @@ from otelbridge.notices import warn_once
 from otelbridge.recorders.meters import AverageMeter
 from otelbridge.recorders.timecard import TimeCard
 from otelbridge.recorders.timeline import Timeline
-from otelbridge.recorders.timers import TimerCollection
+from otelbridge.recorders.timers import TimerCollection, TimerStat
 
 _is_compiling = torch.compiler.is_dynamo_compiling
 
@@ -51,6 +52,9 @@ class _Nothing:
 
     def is_recording(self) -> bool:
         return False
+
+    def get_span_context(self) -> object:
+        return INVALID_SPAN_CONTEXT
 
     def _ignore(self, *arguments: object, **keywords: object) -> None:
         pass
@@ -101,7 +105,7 @@ for _owner, _names, _stand_in in (
     (Timeline, ("step",), _give_nothing),
     (TimerCollection, ("record",), _give_nothing),
     (decorating, ("manager_for_call",), _give_block),
-    (Timer, ("_export",), _do_nothing),
+    (TimerStat, ("push", "push_units_processed"), _do_nothing),
     (Timer, ("__init__",), _make_timer),
     (AverageMeter, ("_export",), _do_nothing),
     (TimeCard, ("record",), _do_nothing),

@@ -77,6 +77,11 @@ class Record(Struct, array_like=True, gc=False):
     details: Details | None = None
 
 
+class _OwnRecord(Record):
+    start_ns: int  # A timeline's offset can put its times out of range.
+
+
+_own_values: Callable[[bytes], list[Any]] = json.Decoder(int | _OwnRecord).decode_lines
 _span_values: Callable[[bytes], list[Any]] = json.Decoder(_Natural | Record).decode_lines
 DAMAGE = (MsgspecError, ValueError, TypeError, AttributeError, RecursionError, StopIteration)
 
@@ -126,7 +131,7 @@ def line_of(span: Span, *, foreign: bool = False) -> bytes:
 
 def parse(line: bytes) -> tuple[Record, int | None]:
     """The record on one undamaged line, and its duration if the span has ended."""
-    *duration, record = _span_values(line)
+    *duration, record = _own_values(line)
     return record, duration[0] if duration else None
 
 
@@ -139,6 +144,14 @@ def span_of(begin: bytes) -> Span:
     record, _ = parse(begin)
     record.track = None
     return _spans([(0, record)], {}, {})[0]
+
+
+def without_attributes(begin: bytes) -> bytes:
+    record, _ = parse(begin)
+    record.attributes = None
+    if record.details:
+        record.details.attributes = None
+    return encode_lines((record,))
 
 
 def marked_unfinished(begin: bytes) -> bytes:
@@ -241,10 +254,10 @@ def still_open(data: bytes, resource: Attributes) -> tuple[Decoded, int]:
     open_lines = {span_id: line for line, span_id in found if span_id in open_ids}.values()
     for number, line in enumerate([*open_lines, *data.rsplit(b"\n", 100)[1:-1]]):
         try:
-            record, duration = parse(line)
+            *duration, record = _span_values(line)
+            latest_ns = max(latest_ns, record.start_ns + sum(duration))
         except DAMAGE:
             continue
-        latest_ns = max(latest_ns, record.start_ns + (duration or 0))
         if number < len(open_lines):
             begun.append(b"0%b\n" % line)
     return decode_spans(b"".join(begun), resource), latest_ns

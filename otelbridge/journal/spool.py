@@ -49,6 +49,21 @@ class Manifest(Struct, frozen=True):
     redacted: bool = False
     rules: Rules | None = None  # Early releases stored none.
 
+    def hinders(self, adopter: Manifest) -> str | None:
+        """What keeps another run from delivering this one's backlog, if anything does."""
+        addresses = (self.traces_to, adopter.traces_to), (self.metrics_to, adopter.metrics_to)
+        if any(ours not in (None, theirs) for ours, theirs in addresses):
+            return "endpoint"
+        if self.chrome == "off" and not self.traces_to:
+            return "set of span processors"
+        if self.rules is None or adopter.rules is None:
+            return "`redact`" if self.redacted and not adopter.redacted else None
+        if self.rules.filters != adopter.rules.filters:
+            return "`redact`"
+        is_sent = self.traces_to or self.metrics_to
+        has_others = self.rules.credentials != adopter.rules.credentials
+        return "set of headers" if is_sent and has_others else None
+
     @property
     def journal_bytes(self) -> int:
         """The journals' share of the cap. Chrome files have the rest."""

@@ -146,16 +146,13 @@ class JournalWriter:
                 spool = Spool(path)
                 size, count = spool.usage()
                 writers += count
-                if path == self.spool.path or _same_way(spool.manifest(), self._manifest):
+                manifest = spool.manifest()
+                if path == self.spool.path or (manifest and not manifest.hinders(self._manifest)):
                     ours += size
                 else:
                     theirs += size
         # A backlog that this run may not deliver must not stop it from recording at all.
         return ours + min(theirs, self.budget * 3 // 4), writers
-
-
-def _same_way(one: Manifest | None, other: Manifest) -> bool:
-    return one is not None and (one.traces_to, one.rules) == (other.traces_to, other.rules)
 
 
 def _fits(path: Path, opening: bytes, size: int, *, is_last_try: bool) -> bool:

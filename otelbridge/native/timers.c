@@ -2,10 +2,10 @@
 
 #include "spans.h"
 
-static struct { Py_ssize_t exemplar_due, samples, series, slowest, started; } TIMER;
+static struct { Py_ssize_t exemplar_due, series, slowest, started; } TIMER;
 static struct { PyObject *enter, *exit, *sample, *record; } original;
 static PyObject *SAMPLES, *running_blocks, *export_name, *count_name, *total_name;
-static PyObject *enabled_name, *timers_name;
+static PyObject *samples_name, *enabled_name, *timers_name;
 static int64_t anchor_ns, exemplar_period_ns;
 
 static bool is_outermost(void) {
@@ -82,7 +82,7 @@ static METHOD(timer_exit) {
     int64_t stopped = ticks(), started, calls;
     PyObject *fields = PyObject_GenericGetDict(self, NULL), *result = NULL;
     if (!fields) return NULL;
-    PyObject *total = PyDict_GetItem(fields, total_name), *window = SLOT(self, TIMER.samples);
+    PyObject *total = PyDict_GetItem(fields, total_name), *window = PyDict_GetItem(fields, samples_name);
     if (count != 3 || keywords || !window || !IS(Float, total) ||
         !as_int64(PyDict_GetItem(fields, count_name), &calls) || calls == INT64_MAX ||
         !as_int64(SLOT(self, TIMER.started), &started) || started < 0 || !is_outermost()) {
@@ -90,6 +90,7 @@ static METHOD(timer_exit) {
         return call_original(original.exit, self, args, count, keywords);
     }
     set_slot(self, TIMER.started, Py_None);
+    Py_INCREF(window);
     double elapsed = (double)(stopped - started) / 1e9;
     PyObject *seconds = PyFloat_FromDouble(elapsed);
     if (seconds &&
@@ -98,6 +99,7 @@ static METHOD(timer_exit) {
         result = append_to(window, seconds);
     if (result) Py_SETREF(result, export(self, seconds, started, stopped));
     Py_XDECREF(seconds);
+    Py_DECREF(window);
     Py_DECREF(fields);
     return result;
 }
@@ -140,7 +142,6 @@ PyObject *accelerate_collection(PyObject *Py_UNUSED(module), PyObject *TimerColl
 PyObject *accelerate_timers(PyObject *Py_UNUSED(module), PyObject *Timer) {
     bind_values(), bind_streams();
     TIMER.exemplar_due = offset_of(Timer, "_exemplar_due");
-    TIMER.samples = offset_of(Timer, "_samples");
     TIMER.series = offset_of(Timer, "_series");
     TIMER.slowest = offset_of(Timer, "_slowest");
     TIMER.started = offset_of(Timer, "_started");
@@ -151,6 +152,7 @@ PyObject *accelerate_timers(PyObject *Py_UNUSED(module), PyObject *Timer) {
     as_int64(import_from("otelbridge.core.samples", "_EXEMPLAR_PERIOD_NS"), &exemplar_period_ns);
     if (PyErr_Occurred()) return NULL;
     export_name = PyUnicode_InternFromString("_export");
+    samples_name = PyUnicode_InternFromString("_samples");
     count_name = PyUnicode_InternFromString("count");
     total_name = PyUnicode_InternFromString("total");
     original.enter = replace_method(Timer, &methods[0]);

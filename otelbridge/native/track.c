@@ -4,8 +4,7 @@
 
 static struct { PyObject *start, *end, *event, *span, *enter, *exit, *begin, *init, *make_current; } original;
 static PyObject *Track, *Context, *context_variable, *stacks, *running_loop;
-static PyObject *asyncio_events, *no_arguments;
-static int64_t max_stacks;
+static PyObject *asyncio_events, *no_arguments, *unset_context;
 
 #define RESULT(outcome, value, method) \
     ((outcome) == DONE ? Py_NewRef(value) \
@@ -15,6 +14,14 @@ static PyObject *get(PyObject *variable) {
     PyObject *value = NULL;
     PyContextVar_Get(variable, NULL, &value); /* Both variables have a default. */
     return value;
+}
+
+/* Before Python 3.12, a finalizer that sets a variable in the middle of this can crash it. */
+static PyObject *set_variable(PyObject *variable, PyObject *value) {
+    int was_collecting = PyGC_Disable();
+    PyObject *token = PyContextVar_Set(variable, value);
+    if (was_collecting) PyGC_Enable();
+    return token;
 }
 
 /* Returns a new reference to the current span or to None. NULL leaves the matter to Python. */
@@ -62,7 +69,7 @@ static PyObject *copy_tops(PyObject *tops) {
     while (copy && PyDict_Next(tops, &position, &key, &top))
         if (topmost_open(top) && PyDict_SetItem(copy, key, top) < 0) Py_CLEAR(copy);
     PyObject *cell = copy ? Py_BuildValue("kO", PyThread_get_thread_ident(), copy) : NULL;
-    PyObject *token = cell ? PyContextVar_Set(stacks, cell) : NULL;
+    PyObject *token = cell ? set_variable(stacks, cell) : NULL;
     if (!token) Py_CLEAR(copy);
     Py_XDECREF(cell);
     Py_XDECREF(token);
@@ -72,15 +79,17 @@ static PyObject *copy_tops(PyObject *tops) {
 static METHOD(track_start) {
     PyObject *key = SLOT(self, TRACK.key);
     PyObject *tops = count == 1 && !keywords && key && is_ready(self, args[0]) ? own_tops() : NULL;
-    if (!tops || PyDict_GET_SIZE(tops) >= max_stacks) {
-        Py_XDECREF(tops);
+    if (!tops) return call_original(original.start, self, args, count, keywords);
+    bool is_shared = in_task();
+    if (is_shared) Py_SETREF(tops, copy_tops(tops));
+    PyObject *last = tops ? PyDict_GetItemWithError(tops, key) : NULL;
+    if (tops && !last && !is_shared) { /* A new stack is the time to clear out old ones. */
+        Py_DECREF(tops);
         return call_original(original.start, self, args, count, keywords);
     }
-    if (in_task()) Py_SETREF(tops, copy_tops(tops));
     PyObject *context = tops ? get(context_variable) : NULL;
     Outcome outcome = FAILED;
     if (context) {
-        PyObject *last = PyDict_GetItemWithError(tops, key);
         PyObject *top = Py_XNewRef(topmost_open(last)), *span;
         /* The last span has usually ended, and if nothing else refers to it, it can be this one. */
         bool is_reused = last && last != top && Py_REFCNT(last) == 1 &&
@@ -180,12 +189,20 @@ static METHOD(track_span) {
 }
 
 static Outcome make_current(PyObject *span, PyObject *context) {
+    /* The Python method says why the variable must never go back to being unset. */
+    if (context == unset_context) {
+        PyObject *empty = PyObject_CallNoArgs(Context);
+        PyObject *token = empty ? set_variable(context_variable, empty) : NULL;
+        Py_XDECREF(empty);
+        if (!token) return FAILED;
+        Py_DECREF(token);
+    }
     PyObject *inner = PyDict_Type.tp_new((PyTypeObject *)Context, no_arguments, NULL);
     PyObject *token = NULL;
     if (inner && (PyDict_GET_SIZE(context) == (current_span(context) != NULL) ||
                   PyDict_Update(inner, context) == 0) &&
         PyDict_SetItem(inner, SPAN_KEY, span) == 0)
-        token = PyContextVar_Set(context_variable, inner);
+        token = set_variable(context_variable, inner);
     Py_XDECREF(inner);
     if (!token) return FAILED;
     set_slot(span, SPAN.context, context);
@@ -249,7 +266,9 @@ static bool restore_context(PyObject *span) {
                      !(IS_A(ActiveSpan, outer) && SLOT(outer, SPAN.is_stale) != Py_False);
     if (is_common) {
         SLOT(span, SPAN.token) = Py_NewRef(Py_None);
-        if (PyContextVar_Reset(context_variable, token) == 0) {
+        int was_collecting = PyGC_Disable(), failed = PyContextVar_Reset(context_variable, token);
+        if (was_collecting) PyGC_Enable();
+        if (!failed) {
             set_slot(span, SPAN.context, Py_None);
         } else {
             PyErr_Clear();
@@ -293,7 +312,7 @@ PyObject *accelerate_spans(PyObject *Py_UNUSED(module), PyObject *track_class) {
     bind_values(), bind_streams(), bind_spans();
     TRACK.history = offset_of(Track, "_history");
     TRACK.key = offset_of(Track, "_key");
-    as_int64(import_from("otelbridge.core.track", "MAX_STACKS"), &max_stacks);
+    unset_context = import_from("otelbridge.core.context", "UNSET_CONTEXT");
     TRACK.shift = offset_of(Track, "_shift");
     TRACK.tid = offset_of(Track, "_tid");
     Context = import_from("otelbridge.core.context", "Context");

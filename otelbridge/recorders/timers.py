@@ -23,7 +23,7 @@ class TimerStat(Timer):
     __module__ = "otelbridge"
 
     def __init__(self, window_size: int = 10, *, name: str | None = None) -> None:
-        Timer.__init__(self, window_size, None)
+        Timer.__init__(self, window_size)
         self._units: deque[float] = deque(maxlen=window_size)
         self._export_as(None if name is None else text(name), None)
 
@@ -93,10 +93,9 @@ class TimerStat(Timer):
         return sum(self._units.copy()) / seconds if seconds else 0.0
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_samples": self._samples}
+        return dict(vars(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Timer.__init__(self, 0, None)
         for name, value in state.items():
             setattr(self, name, value)
         self._export_as(self._name, self._collection)

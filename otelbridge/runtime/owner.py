@@ -60,9 +60,7 @@ class Owner:
         self._writer = writer
         self._provider = objects.tracer_provider
         self._instruments = _Instruments(objects.metric_readers, writer.resource())
-        options = Options(
-            run.settings, run.rules, objects.redact, _processors(objects), self._instruments
-        )
+        options = Options(run.settings, objects.redact, _processors(objects), self._instruments)
         self._service = ExportService(options, lifecycle.restore_removed_journals)
         manifest = spool.manifest() or run.manifest()
         self._pipeline = self._service.add(spool, manifest, lock, is_own=True, is_new=True)

@@ -81,8 +81,8 @@ def _run_to_join() -> Run | None:
 
 
 def _names_its_own(run: Run, asked: Settings, resolver: Resolver, objects: Objects) -> bool:
-    """A child that only repeats its parent's set-up stays in the run, and under its `redact`."""
-    if run.redact and objects.redact_name in (None, run.redact):
+    """A child that only repeats its parent's endpoint stays in the run, and under its `redact`."""
+    if run.redact and objects.redact is None:
         return "endpoint" in _differences(run.settings, asked, resolver)
     return bool(
         any(objects)

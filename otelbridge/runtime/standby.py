@@ -75,7 +75,7 @@ def serve() -> None:
         from otelbridge.export.service import ExportService
 
         spool.create(run.manifest())
-        service = ExportService(Options(run.settings, run.rules))
+        service = ExportService(Options(run.settings))
         service.add(spool, spool.manifest() or run.manifest(), lock, is_own=True)
         service.start()
         while spool.has_live_writers():

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from weakref import WeakSet
 
-from otelbridge.formats.chrome.stream import ChromeStream, file_bytes_for
+from otelbridge.formats.chrome.stream import ChromeStream, count_spans, file_bytes_for
 from otelbridge.interrupts import suppress
 from otelbridge.journal.locks import open_locked
 from otelbridge.model import Span
@@ -97,9 +97,7 @@ class RotatingTrace:
         for part in parts[:-1]:
             if excess <= 0:
                 break
-            with open(part, "rb") as file:
-                spans = sum(line.startswith(b'{"ph":"X"') for line in file)
-                excess -= file.tell()
+            spans, excess = count_spans(part), excess - part.stat().st_size
             part.unlink()
             if not self._removed:
                 message = "otelbridge: %s is at max_disk_bytes, so its oldest parts go: %d spans"

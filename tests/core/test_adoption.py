@@ -86,9 +86,39 @@ def test_what_a_redact_refers_to_is_part_of_it():
         "P = re.compile('b')\ndef inner(s): return P.sub('', s)\nredact = lambda s: inner(s)",
         "class R:\n def __call__(self, s): return self.key\nredact = R(); redact.key = 1",
         "class R:\n def __call__(self, s): return self.key\nredact = R(); redact.key = 2",
+        *(
+            f"import argparse\nargs = argparse.Namespace(hide={hide!r}, seed=object())\n"
+            "redact = lambda span: [span.pop(key) for key in args.hide]"
+            for hide in (["password"], ["email"])
+        ),
+        *(f"sub = re.compile('a', {flags}).sub\nredact = lambda s: sub('', s)" for flags in (0, 2)),
     ]
     assert len(set(map(digest, sources))) == len(sources)
+    huge = "TABLE = list(range(10**5))\nredact = lambda span: TABLE"
+    assert digest(huge) != digest(huge)
     assert [digest("\n\n" + source) for source in sources] == list(map(digest, sources))
+
+
+def test_a_backlog_that_is_left_starves_no_later_run(http_receiver):
+    source = "bridge = configure(max_disk_bytes=1 << 20)\nfor number in range({}):\n"
+    source += "    Timeline(0).event('{}'), number % 100 or bridge.flush({})\n"
+    http_receiver.stop()
+    jobs.run(source.format(8000, "old", 0) + "os._exit(0)", http_receiver)
+    http_receiver.start()
+    done = jobs.run(source.format(3000, "new", 20), http_receiver, OTEL_METRICS_EXPORTER="none")
+    assert [span.name for span in http_receiver.spans] == ["new"] * 3000
+    assert "recorded with another endpoint" in done.stderr
+
+
+def test_a_job_with_redact_may_restart_itself(http_receiver):
+    source = """
+        configure(redact=lambda span: span, trace_dir=f"run{len(sys.argv)}")
+        if len(sys.argv) == 1:
+            os.execv(sys.executable, [sys.executable, *sys.argv, "again"])
+        Timeline(0).event("restarted")
+    """
+    jobs.run(source, http_receiver)
+    assert len(http_receiver.named("restarted")) == 1
 
 
 @pytest.mark.parametrize("how", ["has exited", "has replaced itself"])

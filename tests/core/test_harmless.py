@@ -1,8 +1,11 @@
 """A job behaves as it would without us, whatever it does to its own process."""
 
 import asyncio
+import contextvars
 import gc
+import weakref
 from contextlib import contextmanager
+from textwrap import dedent
 
 import pytest
 from opentelemetry import trace
@@ -220,3 +223,76 @@ def test_a_task_that_outlives_its_span_is_still_its_child(seen):
 
     asyncio.run(request())
     assert tree(seen.spans)["background"] == "request"
+
+
+def test_generators_that_take_turns_or_are_abandoned_keep_no_chain_of_spans():
+    timeline = Timeline(0, keep=0)
+
+    def loader():
+        while True:
+            with timeline.span("batch") as span:
+                yield weakref.ref(span)
+
+    async def tokens():
+        with timeline.span("stream") as span:
+            yield weakref.ref(span)
+
+    async def serve():
+        for _ in range(1500):
+            async for reference in tokens():
+                references.append(reference)
+                break
+            await asyncio.sleep(0), await asyncio.sleep(0)
+        gc.collect()
+        return sum(reference() is not None for reference in references)
+
+    def train():
+        references.extend(first for first, _, _ in zip(a, b, range(1500), strict=False))
+        return asyncio.run(serve())
+
+    references, a, b = [], loader(), loader()
+    assert contextvars.copy_context().run(train) < 10
+
+
+def test_a_finalizer_may_record_while_a_span_is_being_left():
+    source = """
+        timeline = Timeline(0, keep=0)
+
+        class Cyclic:
+            def __init__(self):
+                self.itself = self
+
+            def __del__(self):
+                timeline.event("collected")
+
+        with testing.capture():
+            timeline.start("job")
+            for number in range(30_000):
+                with timeline.span("step"):
+                    [Cyclic() for _ in range(number % 3)]
+    """
+    jobs.run("import gc; gc.set_threshold(5)\n" + dedent(source), PYTHONMALLOC="debug")
+
+
+def test_many_requests_with_long_prompts_are_no_leak(configure):
+    bridge, timeline = configure(max_disk_bytes=64 << 20), Timeline(0)
+
+    async def request():
+        with timeline.span("request", prompt="x" * 8000) as span:
+            await asyncio.sleep(0)
+            span.set_attribute("tokens", 1)
+
+    async def serve():
+        await asyncio.gather(*(request() for _ in range(500)))
+
+    asyncio.run(serve())
+    bridge.shutdown()
+    assert [span.attributes.get("tokens") for span in chrome_spans()] == [1] * 500
+
+
+def test_an_offset_before_the_epoch_raises_nothing():
+    timeline = Timeline(0)
+    timeline.offset = -4e9
+    with pytest.raises(KeyError), timeline.span("a"):
+        raise KeyError
+    assert [phase for _, phase, _, _ in timeline.events] == ["B", "E"]

@@ -103,7 +103,7 @@ def test_a_span_object_that_is_entered_again_is_a_new_span_each_time(seen):
             assert block.is_recording()
             assert block.get_span_context() == trace.get_current_span().get_span_context()
             ids.append(block.get_span_context().span_id)
-        block.set_attribute("between", True)
+        assert block.get_span_context().span_id == ids[-1]
     assert ids == [span.span_id for span in seen.spans]
     assert len(set(ids)) == 3
     assert [sorted(span.attributes) for span in seen.spans] == [

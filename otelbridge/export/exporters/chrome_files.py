@@ -12,9 +12,10 @@ from msgspec import structs
 from otelbridge.export.checkpoint import Checkpoint, ChromeFile
 from otelbridge.export.exporter import Source, encoding
 from otelbridge.formats.chrome.runs import PlainLines
-from otelbridge.formats.chrome.stream import ChromeStream, cut_back, file_bytes_for
+from otelbridge.formats.chrome.stream import ChromeStream, count_spans, cut_back, file_bytes_for
 from otelbridge.journal import gil
 from otelbridge.model import Sample, Span
+from otelbridge.notices import log
 
 
 class ChromeFiles:
@@ -30,6 +31,7 @@ class ChromeFiles:
         self._any_run = re.compile(rf"{prefix}-[\w.]*-\d{{8}}-\d{{6}}-[0-9a-f]{{6}}-\d{{4,}}\.json")
         self._stream: ChromeStream | None = None
         self._unmeasured_bytes = budget  # This much was written since the directory was measured.
+        self._others_removed = 0
         self.pattern = self._directory / f"{self._stem}-*.json"
         # A mirror may be behind its files. Then, as with damage, they may hold the only copy.
         if saved.damaged or not source.spool.is_local:
@@ -80,17 +82,23 @@ class ChromeFiles:
         return self._make_room() if self._unmeasured_bytes > self.file_bytes // 8 else 0
 
     def clear(self) -> None:
-        self.close()
+        self._close_file()
         self.files = []
         self._undo_uncommitted()
 
     def close(self) -> None:
+        self._close_file()
+        if removed := self._others_removed:
+            self._others_removed = 0
+            log.warning("otelbridge: %d spans in the files of earlier runs made way", removed)
+
+    def _close_file(self) -> None:
         if stream := self._stream:
             self._stream = None
             stream.close()
 
     def _start_file(self, files: list[ChromeFile], earliest_ns: int) -> ChromeStream:
-        self.close()
+        self._close_file()
         self._undo_uncommitted()
         self._directory.mkdir(parents=True, exist_ok=True)
         number = int(files[-1].name[:-5].rpartition("-")[2]) + 1 if files else 1
@@ -112,8 +120,10 @@ class ChromeFiles:
         for _, name, size in sorted(found):
             if excess > 0 and name != self.files[-1].name:
                 with suppress(OSError):
-                    (self._directory / name).unlink()
-                    excess -= size
+                    path = self._directory / name
+                    theirs = 0 if name in ours else count_spans(path)
+                    path.unlink()
+                    excess, self._others_removed = excess - size, self._others_removed + theirs
                     present.remove(name)
                     message = "%s has reached its share of max_disk_bytes, so its oldest files are"
                     message += " being removed, beginning with %s"

@@ -98,6 +98,13 @@ def file_bytes_for(budget: int) -> int:
     return min(64 << 20, budget // 8)
 
 
+def count_spans(path: Path) -> int:
+    """For a file that a stream wrote, which has one event on each line."""
+    with open(path, "rb") as file:
+        blocks = iter(lambda: file.read(1 << 18) + file.readline(), b"")
+        return sum((b"\n" + block).count(b'\n{"ph":"X"') for block in blocks)
+
+
 def cut_back(path: Path, size: int) -> None:
     """Returns a stream's file to what it was when it had this size."""
     with open(path, "r+b") as file:
