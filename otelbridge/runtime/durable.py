@@ -109,7 +109,7 @@ class DurableSpanProcessor(SpanProcessor):
         else:
             settings = structs.replace(run.settings, trace_dir=str(spool.trace_dir))
             self._writer.run = run = structs.replace(run, settings=settings, spool=str(spool.path))
-            options = Options(settings, run.rules, span_exporter=self.span_exporter)
+            options = Options(settings, span_exporter=self.span_exporter)
             self._service = service = ExportService(options, self._restore)
             service.add(spool, spool.manifest() or run.manifest(), lock, is_own=True, is_new=True)
             self._exit_watcher = ExitWatcher(run, spool)

@@ -103,7 +103,7 @@ def serve() -> None:
         spool.save(SUCCESSOR, b"")
         # An exporter of the application's may have had credentials that no variable can hold.
         is_unsure = bool(run.settings.traces and run.settings.traces.options)
-        service = ExportService(Options(run.settings, run.rules, postpones_refusals=is_unsure))
+        service = ExportService(Options(run.settings, postpones_refusals=is_unsure))
         service.add(spool, spool.manifest() or run.manifest(), lock, is_own=True)
         service.start()
         while spool.has_live_writers():

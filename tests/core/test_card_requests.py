@@ -271,3 +271,15 @@ def test_both_cores_write_the_same_marks_and_ticks():
     native, python = (jobs.run(source, OTELBRIDGE_PURE_PYTHON=n).stdout for n in (0, 1))
     assert native == python
     assert json.loads(native.splitlines()[15])[0] == "server"
+
+
+def test_the_slowest_of_a_stages_samples_names_its_span(seen):
+    for pause_s in [0] * 50 + [0.02] + [0] * 50:
+        card = TimeCard(1, labels={"test": "exemplars"})
+        card.record("a")
+        time.sleep(pause_s)
+        card.record("b")
+    pairs = list(zip(seen.samples, seen.spans, strict=True))
+    assert all(sample.value == pytest.approx(span.duration_ns / 1e9) for sample, span in pairs)
+    sample, span = max(pairs, key=lambda pair: pair[0].value)
+    assert sample.exemplar == (span.trace_id, span.span_id)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -101,6 +101,9 @@ class CardSpan(ActiveSpan):
         was_exported, self.is_exported = self.is_exported, False
         spans.end(self, self.started)
         return was_exported
+
+    def set_attribute(self, key: str, value: Any) -> None:
+        self.card.set_attribute(key, value)
 
     def is_recording(self) -> bool:
         return self.trace.sampled and not self.card._notes.is_finished
