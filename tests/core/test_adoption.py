@@ -104,7 +104,7 @@ def test_a_backlog_that_is_left_starves_no_later_run(http_receiver):
     source = "bridge = configure(max_disk_bytes=1 << 20)\nfor number in range({}):\n"
     source += "    Timeline(0).event('{}'), number % 100 or bridge.flush({})\n"
     http_receiver.stop()
-    jobs.run(source.format(8000, "old", 0) + "os._exit(0)", http_receiver)
+    jobs.run(source.format(8000, "old", 0) + "os._exit(0)", http_receiver, **UNWATCHED)
     http_receiver.start()
     done = jobs.run(source.format(3000, "new", 20), http_receiver, OTEL_METRICS_EXPORTER="none")
     assert [span.name for span in http_receiver.spans] == ["new"] * 3000

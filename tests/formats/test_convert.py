@@ -177,7 +177,8 @@ def test_the_journal_of_a_killed_job_is_read_from_its_directory_or_alone():
         "timeline.start('open'); timeline.start('done'); timeline.end('done')\n"
         "os._exit(0)"
     )
-    subprocess.run([sys.executable, "-c", script], env=os.environ | ENVIRONMENT, check=True)
+    variables = os.environ | ENVIRONMENT | {"OTELBRIDGE_EXIT_WATCHER": "off"}
+    subprocess.run([sys.executable, "-c", script], env=variables, check=True)
     for inputs in ["traces"], Path("traces").rglob("*.journal"):
         result = Result(*inputs)
         assert result.parents() == {"open": None, "done": "open"}
