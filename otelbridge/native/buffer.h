@@ -74,6 +74,31 @@ static inline void put_unsigned(Buffer *buffer, uint64_t number) {
     buffer->size = (size_t)(place - buffer->data);
 }
 
+/* Ids and times rise slowly, so all but their last eight digits are usually as they were. */
+typedef struct {
+    uint64_t high;
+    size_t size;
+    char digits[16];
+} LastNumber;
+
+static inline void put_near(Buffer *buffer, uint64_t number, LastNumber *last) {
+    uint64_t high = number / 100000000;
+    if (high && high == last->high) {
+        char *place = extend(buffer, 24);
+        if (!place) return;
+        uint64_t low = htole64(eight_digits(number - high * 100000000) | 0x3030303030303030);
+        memcpy(place, last->digits, 16);
+        memcpy(place + last->size, &low, 8);
+        buffer->size -= 16 - last->size;
+        return;
+    }
+    size_t start = buffer->size;
+    put_unsigned(buffer, number);
+    if (!high || buffer->failed) return;
+    last->high = high;
+    memcpy(last->digits, buffer->data + start, last->size = buffer->size - start - 8);
+}
+
 void put_signed(Buffer *buffer, int64_t number);
 void put_hex(Buffer *buffer, uint64_t number);
 void put_json_string(Buffer *buffer, const char *utf8, size_t size);

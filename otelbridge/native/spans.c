@@ -16,6 +16,7 @@ static Py_ssize_t exported_slot, unexported_slot;
 static PyObject *Trace, *Parent, *Recent, *SPANS, *state, *open_spans, *innermost;
 static PyObject *default_flags, *sixty_four;
 static int64_t max_open_spans;
+static LastNumber last_id, last_parent_id, last_start;
 
 /* Most spans end within moments, so they enter the registry only if Python asks for it first. */
 static PyObject *newest[32];
@@ -111,7 +112,7 @@ PyObject *topmost_open(PyObject *span) {
 }
 
 PyObject *current_span(PyObject *context) {
-    return context && PyDict_Check(context) ? PyDict_GetItem(context, SPAN_KEY) : NULL;
+    return context && PyDict_Check(context) ? PyDict_GetItemWithError(context, SPAN_KEY) : NULL;
 }
 
 static PyObject *new_trace(PyObject *bound) {
@@ -189,10 +190,10 @@ static PyObject *find_parent(PyObject *context, PyObject *top, PyObject *name, P
     return trace;
 }
 
-static inline bool put_id(Buffer *line, PyObject *id) {
+static inline bool put_id(Buffer *line, PyObject *id, LastNumber *last) {
     if (id == Py_None) return PUT_LITERAL(line, "null"), true;
     unsigned long number = PyLong_AsUnsignedLong(id);
-    put_unsigned(line, number);
+    put_near(line, number, last);
     return number == ULONG_MAX && PyErr_Occurred() ? (PyErr_Clear(), false) : true;
 }
 
@@ -200,7 +201,7 @@ void put_exemplar(Buffer *line, PyObject *span) {
     PyObject *trace = is_parent(span) ? SLOT(span, SPAN.trace) : NULL;
     if (trace && SLOT(trace, TRACE.sampled) == Py_True) {
         put_byte(line, '['), put_scalar(line, SLOT(trace, TRACE.text));
-        put_byte(line, ','), put_id(line, SLOT(span, SPAN.span_id));
+        put_byte(line, ','), put_id(line, SLOT(span, SPAN.span_id), &last_id);
         put_byte(line, ']');
     } else {
         PUT_LITERAL(line, "null");
@@ -226,12 +227,12 @@ static bool put_record(Buffer *line, PyObject *span, PyObject *trace, PyObject *
     PyObject *details = SLOT(trace, TRACE.details), *text = SLOT(trace, TRACE.text);
     bool ok = IS(Unicode, text) && PyUnicode_GET_LENGTH(text) == 32;
     if (!ok) return false;
-    put_byte(line, '['), ok &= put_id(line, SLOT(span, SPAN.span_id));
+    put_byte(line, '['), ok &= put_id(line, SLOT(span, SPAN.span_id), &last_id);
     PUT_LITERAL(line, ",\""), put(line, PyUnicode_DATA(text), 32);
-    PUT_LITERAL(line, "\","), ok &= put_id(line, parent_id);
+    PUT_LITERAL(line, "\","), ok &= put_id(line, parent_id, &last_parent_id);
     put_byte(line, ','), ok &= put_scalar(line, SLOT(span, SPAN.name));
     put_byte(line, ','), ok &= put_scalar(line, tid);
-    put_byte(line, ','), put_signed(line, start_ns);
+    put_byte(line, ','), put_near(line, (uint64_t)start_ns, &last_start);
     if (attributes) put_byte(line, ','), put(line, attributes->data, attributes->size);
     if (IS(Bytes, details)) {
         if (!attributes) PUT_LITERAL(line, ",null");
@@ -269,7 +270,7 @@ Outcome prepare_under(PyObject *span, PyObject *track, PyObject *trace, PyObject
     Outcome outcome = SLOT(span, SPAN.span_id) && SLOT(span, SPAN.started) ? UNCOMMON : FAILED;
     Buffer line;
     buffer_init(&line);
-    if (outcome != FAILED && !__builtin_add_overflow(started, shift, &start_ns) &&
+    if (outcome != FAILED && !__builtin_add_overflow(started, shift, &start_ns) && start_ns >= 0 &&
         put_record(&line, span, trace, parent_id, SLOT(track, TRACK.tid), start_ns, attributes)) {
         Py_XSETREF(SLOT(span, SPAN.line), bytes_of(&line));
         outcome = SLOT(span, SPAN.line) ? DONE : FAILED;

@@ -18,7 +18,8 @@ static bool is_outermost(void) {
 static void start_line(Buffer *line, PyObject *series, int64_t now) {
     buffer_init(line);
     put(line, PyBytes_AS_STRING(series), (size_t)PyBytes_GET_SIZE(series));
-    put_signed(line, now + anchor_ns);
+    static LastNumber last_time;
+    put_near(line, (uint64_t)(now + anchor_ns), &last_time);
     put_byte(line, ',');
 }
 
@@ -82,9 +83,9 @@ static METHOD(timer_exit) {
     int64_t stopped = ticks(), started, calls;
     PyObject *fields = PyObject_GenericGetDict(self, NULL), *result = NULL;
     if (!fields) return NULL;
-    PyObject *total = PyDict_GetItem(fields, total_name), *window = PyDict_GetItem(fields, samples_name);
+    PyObject *total = PyDict_GetItemWithError(fields, total_name), *window = PyDict_GetItemWithError(fields, samples_name);
     if (count != 3 || keywords || !window || !IS(Float, total) ||
-        !as_int64(PyDict_GetItem(fields, count_name), &calls) || calls == INT64_MAX ||
+        !as_int64(PyDict_GetItemWithError(fields, count_name), &calls) || calls == INT64_MAX ||
         !as_int64(SLOT(self, TIMER.started), &started) || started < 0 || !is_outermost()) {
         Py_DECREF(fields);
         return call_original(original.exit, self, args, count, keywords);
@@ -117,10 +118,10 @@ static METHOD(sample) {
 static METHOD(collection_record) {
     PyObject *fields = PyObject_GenericGetDict(self, NULL), *timer = NULL;
     if (!fields) return NULL;
-    PyObject *timers = PyDict_GetItem(fields, timers_name);
+    PyObject *timers = PyDict_GetItemWithError(fields, timers_name);
     if (count == 1 && !keywords && IS(Unicode, args[0]) && IS(Dict, timers) &&
-        PyDict_GetItem(fields, enabled_name) == Py_True)
-        timer = Py_XNewRef(PyDict_GetItem(timers, args[0]));
+        PyDict_GetItemWithError(fields, enabled_name) == Py_True)
+        timer = Py_XNewRef(PyDict_GetItemWithError(timers, args[0]));
     Py_DECREF(fields);
     return timer ? timer : call_original(original.record, self, args, count, keywords);
 }
