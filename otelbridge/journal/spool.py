@@ -25,6 +25,7 @@ WATCH = "exit.watch"  # The process that began the run locks this, and then its 
 
 STATUS = struct.Struct("<QQ")
 _ABANDONED_S = 30  # A new journal is locked at once, unless its process is killed first.
+_WAKING_S = 0.5  # An exit watcher that has not woken by then was killed with its job.
 _WATCHER_S = 15  # An exit watcher gives up on a dead endpoint sooner than this.
 
 
@@ -226,9 +227,11 @@ class Spool:
 
     def wait_for_watcher(self) -> None:
         """A command that follows a killed job must not find its spans half delivered."""
-        deadline = time.monotonic() + _WATCHER_S
-        while self.is_local and time.monotonic() < deadline:
-            if self.has_live_writers() or not locks.is_held(self.path / WATCH):
+        began, watch = time.monotonic(), self.path / WATCH
+        while self.is_local and watch.exists() and not self.has_live_writers():
+            may_wake = not (self.path / SUCCESSOR).exists()
+            patience_s = _WATCHER_S if locks.is_held(watch) else _WAKING_S * may_wake
+            if time.monotonic() - began >= patience_s:
                 return
             time.sleep(0.05)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from msgspec import json
 
 from otelbridge.config import IN_PROCESS, UNKNOWN
-from otelbridge.interrupts import reraise_if_from_signal
+from otelbridge.interrupts import reraise_if_from_signal, suppress
 from otelbridge.journal.locks import open_private
 from otelbridge.journal.spool import SUCCESSOR, Spool
 from otelbridge.notices import log, warn_once
@@ -94,13 +94,14 @@ def serve() -> None:
     spool = Spool(*map(Path, paths))
     log.addHandler(logging.FileHandler(spool.trace_dir / "standby.log", delay=True))
     os.umask(0o077)
+    with suppress(OSError):  # This comes before the lock, or the run would seem to be alive.
+        spool.save(SUCCESSOR, b"")
     while spool.path.exists() and (lock := spool.acquire()):
         # These are slow to load, so only the process that got the lock does it.
         from otelbridge.export.options import Options
         from otelbridge.export.service import ExportService
 
         spool.create(run.manifest())
-        spool.save(SUCCESSOR, b"")
         # An exporter of the application's may have had credentials that no variable can hold.
         is_unsure = bool(run.settings.traces and run.settings.traces.options)
         service = ExportService(Options(run.settings, postpones_refusals=is_unsure))
