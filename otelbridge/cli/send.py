@@ -46,9 +46,7 @@ def send(
         spools = spools_in(directories)
         with checking_settings():
             settings = _settings(endpoint, protocol, [manifest for _, manifest in spools])
-        is_new = deliver_backlog(
-            spools, settings, tally, everything=pending, any_credentials=endpoint is not None
-        )
+        is_new = deliver_backlog(spools, settings, tally, everything=pending)
         if not pending and not tally.undelivered:
             items = load(
                 inputs,

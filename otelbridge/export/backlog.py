@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,12 +49,11 @@ def spools_in(trace_dirs: Iterable[Path]) -> list[tuple[Spool, Manifest]]:
 
 
 def deliver_backlog(
-    spools: Iterable[tuple[Spool, Manifest]],
+    spools: Sequence[tuple[Spool, Manifest]],
     settings: Settings,
     tally: Tally,
     *,
     everything: bool,
-    any_credentials: bool,
 ) -> Callable[[Span | Sample], bool]:
     """Returns a test for what it has not covered, as Chrome traces may hold copies.
 
@@ -62,6 +61,8 @@ def deliver_backlog(
     """
     service = ExportService(Options(settings, postpones_refusals=True))
     credentials = rules_of(settings).credentials
+    # New credentials may mend one job's backlog, but must not send several tenants' as one.
+    is_mixed = len({each.rules.credentials for _, each in spools if each.rules} - {""}) > 1
     pipelines, spans, runs, is_running = [], set(), set(), False
     for spool, manifest in spools:
         spool.wait_for_watcher()
@@ -71,8 +72,8 @@ def deliver_backlog(
         if manifest.redacted:
             log.warning("otelbridge: skipped %s: only a run with `redact` may send it", spool.path)
             tally.incomplete = True
-        elif theirs not in ("", credentials) and not any_credentials:
-            message = "its job had other headers; set those, or pass --endpoint to use these"
+        elif theirs not in ("", credentials) and is_mixed:
+            message = "its job had other headers; send again with those set"
             log.warning("otelbridge: skipped %s: %s", spool.path, message)
             tally.incomplete = True
             spans |= {(span.trace_id, span.span_id) for span in _spans_in(spool)}

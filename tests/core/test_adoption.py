@@ -58,10 +58,11 @@ def test_a_backlog_goes_out_only_with_its_own_headers_and_they_are_not_stored(ht
     job(http_receiver, "backlog", **one)
     assert not any(b"s3cret" in p.read_bytes() for p in TRACE_DIR.rglob("*") if p.is_file())
     assert "otelbridge send" in job(http_receiver, "other", **other).stderr
+    job(http_receiver, "backlog", **other)
     done = jobs.cli("send", TRACE_DIR, "--pending", receiver=http_receiver, status=1, **other)
     assert "its job had other headers" in done.stderr
     jobs.cli("send", TRACE_DIR, "--pending", receiver=http_receiver, **one)
-    assert tenants == ["s3cret"]
+    assert tenants == ["b", "s3cret"]
 
 
 def test_a_backlog_with_no_rules_on_record_is_adopted_as_before(http_receiver):

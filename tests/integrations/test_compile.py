@@ -50,7 +50,8 @@ PROGRAM = """
             function, backend=(counter := CompileCounter()), fullgraph=function is not bare_timer
         )
         with testing.capture() as seen, timeline.span("around"):
-            values = [compiled(torch.zeros(1)).item() for _ in range(1 if function is metered else 3)]
+            calls = range(1 if function is metered else 3)
+            values = [compiled(torch.zeros(1)).item() for _ in calls]
         names = [span.name for span in seen.spans]
         results[function.__name__] = set(values) == {2}, counter.frame_count, names
     with testing.capture() as seen:
