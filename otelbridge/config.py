@@ -64,6 +64,7 @@ class Settings(Struct, frozen=True):
     metric_interval_s: float
     delta_metrics: bool
     disabled: bool
+    probes: tuple[str, ...] = ()
 
 
 def span_limits() -> SpanLimits:
@@ -177,6 +178,7 @@ class Resolver:
             metric_interval_s=interval_s or 60.0,
             delta_metrics=preferred in ("delta", "lowmemory"),
             disabled=self._get("disabled", _lower, "OTEL_SDK_DISABLED") == "true",
+            probes=self._get("probes", _words, "OTELBRIDGE_PROBES") or (),
         )
 
     def max_disk_bytes(self) -> int:
@@ -256,6 +258,11 @@ def _protocol(value: object) -> str:
 
 def _lower(value: object) -> str:
     return str(value).lower()
+
+
+def _words(value: Any) -> tuple[str, ...]:
+    text = value if isinstance(value, str) else ",".join(value)
+    return tuple(text.lower().replace(",", " ").split())
 
 
 def _one_of(*choices: str) -> Callable[[object], str]:

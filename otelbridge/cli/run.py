@@ -5,19 +5,31 @@ from __future__ import annotations
 import os
 import signal
 import subprocess
-from contextlib import suppress
+import tempfile
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from otelbridge import probes as all_probes
 from otelbridge.cli.messages import fail
 from otelbridge.cli.options import Endpoint, Protocol, TraceDir, checking_settings
+from otelbridge.cli.run_summary import summarize
+from otelbridge.config import environment
 from otelbridge.runtime import configure
 
 _PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 
 Command = Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)]
+Probes = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAMES", help="What to trace unasked: auto (the default), none, or names."
+    ),
+]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Leave out the findings at the end.")]
 
 
 def run(
@@ -25,27 +37,55 @@ def run(
     endpoint: Endpoint = None,
     protocol: Protocol = None,
     trace_dir: TraceDir = None,
+    probes: Probes = None,
+    quiet: Quiet = False,
 ) -> None:
-    """Run a command, and deliver for its whole process tree from outside it."""
+    """Run a command, trace its Python processes, and deliver for them from outside."""
+    if probes or not environment("OTELBRIDGE_PROBES"):
+        os.environ["OTELBRIDGE_PROBES"] = probes or "auto"
     with checking_settings():
         bridge = configure(endpoint=endpoint, protocol=protocol, trace_dir=trace_dir)  # type: ignore[arg-type]
-    with bridge:
-        try:
-            job = subprocess.Popen(command, close_fds=False)
-        except OSError as error:
-            fail(f"cannot run {command[0]}: {error.strerror}")
-
-        def pass_on(number: int, _: object) -> None:
-            if signal.Signals(number).name not in _FROM_KEYBOARD or not _in_foreground():
-                job.send_signal(number)
-
-        # These outlast the job, so that a second SIGTERM cannot cut delivery short.
-        for name in _PASSED_ON:
-            if hasattr(signal, name):
-                signal.signal(getattr(signal, name), pass_on)
-        status = job.wait()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+    all_probes.stop()  # They are for the job, and this process is no part of it.
+    with bridge, _notes_directory() as notes:
+        status = _wait_for(command, notes)
+        found = _read_notes(notes)
+    summarize(bridge, found, quiet=quiet)
     raise typer.Exit(status if status >= 0 else 128 - status)
+
+
+def _wait_for(command: list[str], notes: str) -> int:
+    path = [str(Path(all_probes.__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
+    variables = {"PYTHONPATH": os.pathsep.join(filter(None, path))}
+    variables |= {"OTELBRIDGE_STARTUP_NOTES": notes} if notes else {}
+    try:
+        job = subprocess.Popen(command, close_fds=False, env=os.environ | variables)
+    except OSError as error:
+        fail(f"cannot run {command[0]}: {error.strerror}")
+
+    def pass_on(number: int, _: object) -> None:
+        if signal.Signals(number).name not in _FROM_KEYBOARD or not _in_foreground():
+            job.send_signal(number)
+
+    # These outlast the job, so that a second SIGTERM cannot cut delivery short.
+    for name in _PASSED_ON:
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), pass_on)
+    status = job.wait()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    return status
+
+
+def _notes_directory() -> AbstractContextManager[str]:
+    """The start-up hook says there how far it got. The job must run even if there is no room."""
+    with suppress(OSError):
+        return tempfile.TemporaryDirectory(prefix="otelbridge-run-", ignore_cleanup_errors=True)
+    return nullcontext("")
+
+
+def _read_notes(notes: str) -> dict[str, str] | None:
+    with suppress(OSError):
+        return {name: Path(notes, name).read_text(errors="replace") for name in os.listdir(notes)}
+    return None
 
 
 def _in_foreground() -> bool:

@@ -74,14 +74,14 @@ class History(Recent):
                 self.exported = deque(self.exported, maxlen=self.keep + 1)
             self.exported.extend(exported)
 
-    def pack(self) -> list[tuple[bool, Attributes, bytes]]:
+    def pack(self, most_exported: int | None = None) -> list[tuple[bool, Attributes, bytes]]:
         """As journal lines, so that a pickle names none of our private classes."""
         own = process.identity()
         return [
             (is_exported, resource or own, b"".join(line for line, _ in group))
             for is_exported, entries in (
                 (False, list(self.unexported)),
-                (True, [*self.latest(), *self._open_entries()]),
+                (True, [*self.latest()[-(most_exported or 0) :], *self._open_entries()]),
             )
             for resource, group in groupby(entries, key=itemgetter(1))
         ]

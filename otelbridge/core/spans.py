@@ -112,6 +112,32 @@ def write_ended(span: OpenSpan, stopped: int) -> None:
         history.unexported.append((line, None))
 
 
+def write_interval(
+    name: str,
+    parent: Parent,
+    track: int | str,
+    shift_ns: int,
+    interval: tuple[int, int],
+    attributes: Attributes,
+) -> None:
+    """Writes a span that has already ended, from its ticks, and leaves the context alone."""
+    if (trace := parent.trace).sampled:
+        start_ns, end_ns = (each + shift_ns for each in interval)
+        span = Span(name, trace.id, next(state.span_ids), parent.span_id, start_ns, end_ns)
+        span.attributes, span.flags, span.trace_state = attributes, trace.flags, trace.header()
+        limits.apply(span)
+        SPANS.append(end_line(codec.begin_line(span, track), span.duration_ns))
+
+
+def discard(*unwanted: OpenSpan) -> None:
+    """Takes back open spans. Only those that the last segment begins can count as unfinished."""
+    for span in unwanted:
+        open_spans().pop(span.span_id, None)
+        span.is_open = False
+    if any(span.is_exported for span in unwanted):
+        SPANS.renew()
+
+
 def emit(span: Span, *, foreign: bool = False) -> None:
     """Writes a finished span that the caller has sampled. A foreign one keeps its resource."""
     limits.apply(span)

@@ -40,7 +40,9 @@ class Track:
         self._tid: int | str = 0
         self._shift = ANCHOR_NS  # This turns ticks into the track's own epoch time.
         self._history = History(keep)
-        self._key = object()  # Stacks are kept under this, so that they do not keep the track alive.
+        self._key = (
+            object()
+        )  # Stacks are kept under this, so that they do not keep the track alive.
         self._not_open: dict[str, int] = {}  # No span of this name began before these ticks.
 
     def start(self, name: str) -> None:

@@ -7,16 +7,26 @@ from importlib.util import find_spec
 
 from msgspec import structs
 
+from otelbridge import probes
 from otelbridge.core.clock import ANCHOR_NS, measure_anchor
 from otelbridge.core.spans import emit
+from otelbridge.core.state import SPANS
 from otelbridge.model import Span
+from otelbridge.notices import warn_once
 from otelbridge.recorders.timeline import Timeline
+from otelbridge.runtime.imports import after_import
 
 
 def require(framework: str) -> None:
     if find_spec(framework) is None:
         message = f"this integration needs {framework}: pip install 'otelbridge[{framework}]'"
         raise ModuleNotFoundError(message, name=framework)
+
+
+def start_probe(name: str, *, needs_bridge: bool = False) -> None:
+    if needs_bridge and not SPANS.live:
+        warn_once("callback", "TracingCallback records nothing until configure() is called")
+    probes.start([name], after_import)
 
 
 def shift_from_wall_clock(timeline: Timeline | None) -> int:

@@ -16,6 +16,7 @@ from otelbridge.core.context import current_context
 from otelbridge.core.state import SPANS
 from otelbridge.core.track import innermost
 from otelbridge.model import COLLECTIVE
+from otelbridge.probes.loop import SILENT, local
 from otelbridge.recorders import steps
 from otelbridge.recorders.timeline import Timeline
 
@@ -134,8 +135,12 @@ def _finish(span: ActiveSpan, future: Any) -> Any:
 
 @contextmanager
 def _ended_by_error(span: ActiveSpan) -> Iterator[None]:
+    loop = local.loop
+    outer, loop.phase = loop.phase, SILENT  # The probe must not record this collective again.
     try:
         yield
     except BaseException as error:
         span.__exit__(type(error), error, error.__traceback__)
         raise
+    finally:
+        loop.phase = outer

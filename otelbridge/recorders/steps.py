@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 from itertools import count
 from types import TracebackType
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from msgspec import Struct
 
 from otelbridge import launch
-from otelbridge.core import traces
+from otelbridge.core import spans, traces
 from otelbridge.core.active_span import ActiveSpan
 from otelbridge.core.clock import ticks
 from otelbridge.core.context import current_context
@@ -37,6 +38,7 @@ class Step(Struct, gc=False):
 recent: deque[Step] = deque(maxlen=4096)  # a profile covers far fewer
 _running: dict[int, Step] = {}
 _series = count()
+listeners: list[Callable[[StepSpan], None]] = []  # Each is called just before a step begins.
 
 
 def running() -> Step | None:
@@ -49,16 +51,17 @@ def running() -> Step | None:
 class StepCounter:
     """Tells one timeline's steps apart from its earlier ones, and from other timelines'."""
 
-    def __init__(self) -> None:
+    def __init__(self, series: str | None = None) -> None:
         from hashlib import blake2b  # which loads OpenSSL, so only for those who use steps
 
         self._hash = blake2b
-        self._series = next(_series)
+        self._series = series or next(_series)
         self._lap = 0
         self._last: Any = None
 
     def ids(self, attempt: str, step: Any) -> tuple[int, int]:
         """Those of the step's trace and of its root."""
+        self._before = self._lap, self._last
         try:
             self._lap += self._last is not None and step <= self._last
         except TypeError:
@@ -67,6 +70,10 @@ class StepCounter:
         name = f"{attempt}/{self._series}/{self._lap}/{step}"
         digest = self._hash(name.encode(errors="replace"), digest_size=24).digest()
         return int.from_bytes(digest[:16], "big"), int.from_bytes(digest[16:], "big") >> 1 | 1
+
+    def take_back(self) -> None:
+        """Another rank may not have begun the last step, and must derive the same ids as we do."""
+        self._lap, self._last = self._before
 
 
 class StepSpan(ActiveSpan):
@@ -79,6 +86,8 @@ class StepSpan(ActiveSpan):
     def __enter__(self) -> ActiveSpan:
         if self.span_id is not None:
             return self._enter_copy()
+        for listener in listeners:
+            listener(self)
         self.span_id = 0
         timeline, context = self._owner, current_context()
         if timeline._steps is None:
@@ -124,6 +133,19 @@ class StepSpan(ActiveSpan):
         super().__exit__(exc_type, exc_val, exc_tb)
         if self._root is not None:
             self._root.__exit__(exc_type, exc_val, exc_tb)
+
+    def _take_back(self, *children: ActiveSpan) -> None:
+        """This turned out to be no step. It stays as a plain span if other spans refer to it."""
+        _running.pop(self.span_id, None)
+        if recent and recent[-1] is self._step:
+            recent.pop()
+        self._owner._steps.take_back()
+        unwanted = [*children, *([self._root] if self._root else [])]
+        if next(state.span_ids) - self.span_id > len(children) + 1:
+            edited = self._edit()
+            edited.name, edited.parent_id, edited.attributes = "outside steps", None, {}
+            self._end(ticks())
+        spans.discard(*unwanted, self)
 
 
 def _attempt_and_rank() -> tuple[str, int]:

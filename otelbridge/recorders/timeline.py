@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
+from typing import Any, ClassVar, TypeVar
 
 from otelbridge.core.active_span import ActiveSpan
 from otelbridge.core.clock import ANCHOR_NS, ticks
 from otelbridge.core.history import spans_of
+from otelbridge.core.state import SPANS
 from otelbridge.core.track import Track
 from otelbridge.formats.values import plain, text
 from otelbridge.journal import codec
 from otelbridge.model import STEP
 from otelbridge.notices import log
+from otelbridge.recorders.saving import is_in_saved_module
 from otelbridge.recorders.steps import StepCounter, StepSpan
 
 PICKLE_VERSION = 1
+_KEPT_IN_CHECKPOINTS = 200
+_T = TypeVar("_T")
 
 
 class Timeline(Track):
@@ -65,6 +70,21 @@ class Timeline(Track):
         """As `span`, but in one trace with step `n` of every other rank."""
         return StepSpan(self, "rank", {**attributes, STEP: plain(n)})
 
+    def steps(self, iterable: Iterable[_T], start: int = 0) -> Iterator[_T]:
+        """Yields each item inside a step, which begins with a `data` span around its fetch."""
+        items: Iterator[_T] | None = None
+        for n in count(start):
+            with StepSpan(self, "rank", {STEP: plain(n)}) as step, self.span("data") as data:
+                items = iter(iterable) if items is None else items
+                try:
+                    item = next(items)
+                except StopIteration:
+                    step._take_back(data)  # type: ignore[attr-defined]
+                    return
+                data.__exit__(None, None, None)
+                yield item
+                del item  # A batch may be large, and the caller may have let go of it.
+
     @property
     def events(self) -> list[tuple[int | str, str, str, float]]:
         """`(tid, "B" or "E", name, epoch_seconds)`, in order of time."""
@@ -110,13 +130,16 @@ class Timeline(Track):
         Timeline._trace_ray_tasks(self)
 
     def __getstate__(self) -> dict[str, Any]:
+        # A checkpoint is written again and again, and these spans are in the trace already.
+        is_long = len(self._history.exported) > _KEPT_IN_CHECKPOINTS
+        most = _KEPT_IN_CHECKPOINTS if is_long and SPANS.live and is_in_saved_module(self) else None
         return {
             "version": PICKLE_VERSION,
             "tid": self.tid,
             "offset": self.offset,
             "keep": self._history.keep,
-            "cut": self._history.is_cut,
-            "spans": self._history.pack(),
+            "cut": self._history.is_cut or most is not None,
+            "spans": self._history.pack(most),
             "attributes": {key: value for key, value in vars(self).items() if key not in _PRIVATE},
         }
 

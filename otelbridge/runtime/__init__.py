@@ -33,6 +33,7 @@ def configure(
     span_processors: Iterable[SpanProcessor] = (),
     metric_readers: Iterable[MetricReader] = (),
     redact: Callable[[Span], Span | None] | None = None,
+    probes: str | Iterable[str] | None = None,
 ) -> Bridge:
     """Starts exporting what the recorders and the OpenTelemetry API record, here and in children.
 
@@ -51,6 +52,7 @@ def configure(
         "chrome": chrome,
         "run_id": run_id,
         "max_disk_bytes": max_disk_bytes,
+        "probes": probes,
     }
     objects = Objects(tracer_provider, span_processors, metric_readers, redact)
     return setup.configure(arguments, objects)
@@ -73,7 +75,7 @@ def _after_fork() -> None:
     SPANS.after_fork()
     SAMPLES.after_fork()
     # These are loaded only by those who use them.
-    for name in ("journal.locks", "sdk.rotation", "runtime.lifecycle"):
+    for name in ("journal.locks", "sdk.rotation", "runtime.lifecycle", "probes"):
         if after_fork := getattr(sys.modules.get(f"otelbridge.{name}"), "after_fork", None):
             after_fork()
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from multiprocessing import util
 from typing import TYPE_CHECKING, Any
 
+from otelbridge import probes
 from otelbridge.core import spans
 from otelbridge.core.state import SAMPLES, SPANS, Launch, Sampling, state
 from otelbridge.export.checkpoint import PATIENCE_S, Stats
@@ -78,6 +79,7 @@ class Bridge:
             writer, owner = self._writer, self._owner
             if self._result is not None or writer is None:
                 return
+            probes.stop()
             if owner:
                 owner.before_close()
             self._result, self._unjournaled, runtime.bridge = False, SPANS.unjournaled, None

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from otelbridge import probes
 from otelbridge.config import Resolver, Settings, span_limits
 from otelbridge.core.state import SAMPLES, SPANS, Sampling, state
 from otelbridge.formats.values import fits_json, plain_attributes
 from otelbridge.model import PID, SERVICE_NAME, Attributes
 from otelbridge.notices import log
 from otelbridge.runtime import lifecycle
+from otelbridge.runtime.imports import after_import
 from otelbridge.runtime.lifecycle import Bridge, runtime
 from otelbridge.runtime.objects import Objects, checked
 from otelbridge.runtime.run import Run
@@ -21,6 +23,7 @@ from otelbridge.sdk import processor, providers
 def configure(arguments: dict[str, object], objects: Objects) -> Bridge:
     resolver = Resolver(**arguments)
     settings, objects = resolver.settings(), checked(objects)
+    probes.resolve(settings.probes)
     with runtime.lock:
         run = _run_to_join()
         if run and _names_its_own(run, settings, resolver, objects) and run.has_ended():
@@ -62,6 +65,8 @@ def _begin(run: Run | None, settings: Settings, resolver: Resolver, objects: Obj
     lifecycle.arrange_exit()
     SPANS.renew()  # This puts the spans that are open on record, and lets drops be counted.
     SAMPLES.renew()
+    is_inherited = run and resolver.sources.get("probes") != "probes"
+    probes.start(run.settings.probes if run and is_inherited else settings.probes, after_import)
     return bridge
 
 
@@ -71,6 +76,7 @@ def join_inherited_run() -> None:
     if not disabled and runtime.bridge is None and (run := _run_to_join()):
         state.limits = span_limits()
         _join(run, {}, providers.installed(), journal_provider=False)
+        probes.start(run.settings.probes, after_import)
 
 
 def _run_to_join() -> Run | None:

@@ -1,0 +1,227 @@
+"""One thread's training loop: its step, its evaluation, and the phase that it is in."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakSet
+
+from otelbridge.core import spans
+from otelbridge.core.active_span import ActiveSpan
+from otelbridge.core.clock import ticks
+from otelbridge.core.context import SPAN_KEY, current_context
+from otelbridge.core.spans import topmost_open
+from otelbridge.core.track import stacks
+from otelbridge.probes.base import Finish
+from otelbridge.probes.scope import Scope
+from otelbridge.recorders import steps
+from otelbridge.recorders.steps import StepCounter, StepSpan
+from otelbridge.recorders.timeline import Timeline
+
+SILENT = "silent"  # Within this phase, nothing is recorded.
+
+
+class Loop:
+    script_has_steps = False  # Once it has called `Timeline.step`, those are the steps.
+    time_on_device: Callable[[ActiveSpan], Callable[[], object] | None] | None = None
+
+    def __init__(self) -> None:
+        thread = threading.current_thread()
+        self._track = "main" if thread is threading.main_thread() else thread.name
+        self.timeline = Timeline(self._track, keep=0)
+        self.timeline._steps = StepCounter(series=f"probes/{self._track}")
+        self._shift = self.timeline._shift
+        self.step, self.evaluation = Scope(), Scope()
+        self.phase: str | None = None
+        self.number = 0  # This is the next step's.
+        self.is_driven = False  # True while a framework says where steps begin.
+        self.is_evaluating = False  # True within a framework's evaluation.
+        self.has_data = self.has_work = self.is_updated = False  # These describe the open step.
+        self.active_at = 0  # This is when the last phase ended, in ticks.
+        self.requests: list[tuple[Any, ActiveSpan]] = []  # These collectives are in flight.
+        self._discarded: list[ActiveSpan] = []  # These fetches of the open step found no data.
+
+    def begin_step(self, number: int | None = None) -> None:
+        """Ends the step that has had its update, and makes sure that one is open."""
+        if self.evaluation.span is not None:
+            self.end_evaluation()
+        if self.is_updated:
+            self.end_step()
+        if self.step.span is None and not Loop.script_has_steps:
+            self.number = self.number if number is None else number
+            self._use_track(self._track, self._shift)
+            self.step.enter(self.timeline.step(self.number))
+
+    def end_step(self, error: BaseException | None = None, stopped: int | None = None) -> None:
+        """A step in which nothing was trained is taken back, unless it failed."""
+        span, is_real = self.step.span, self.has_work or error is not None
+        self.has_data = self.has_work = self.is_updated = False
+        discarded, self._discarded = self._discarded, []
+        if not isinstance(span, StepSpan):
+            return
+        self.end_requests()
+        self.step.leave()
+        if not is_real:
+            span._take_back(*discarded)
+            return
+        self.number += 1
+        for each in (span, span._root) if stopped else ():
+            if each is not None:
+                each._end(max(stopped or 0, span.started))
+        span.__exit__(type(error) if error else None, error, None)
+
+    def pause(self) -> None:
+        """What comes next is part of no step, unless it interrupts one or the job has nested it."""
+        self.end_evaluation()
+        is_between = self.is_updated or not (self.has_work or self.has_data)
+        if is_between and current_context().get(SPAN_KEY) is self.step.span:
+            self.end_step()
+
+    def begin_evaluation(self) -> None:
+        if self.evaluation.span is not None or _is_open_already("eval"):
+            return
+        if Loop.script_has_steps and steps.running():
+            return
+        if not (self.has_work or self.is_driven):
+            self.end_step()
+        self.pause()
+        self.evaluation.enter(self.timeline.span("eval"))
+        self.active_at = ticks()
+
+    def end_evaluation(self) -> None:
+        """It ends with its last phase, since nothing says where a plain loop's evaluation ends."""
+        if (span := self.evaluation.span) is not None:
+            self.evaluation.leave()
+            span._end(self.active_at)
+
+    def prepare(self, name: str, attributes: dict[str, Any]) -> ActiveSpan:
+        """A span that is drawn on the track of the job's own span, if it is inside one."""
+        current = current_context().get(SPAN_KEY)
+        if isinstance(current, ActiveSpan):
+            self._use_track(current._owner._tid, current._owner._shift)
+        else:
+            self._use_track(self._track, self._shift)
+        return self.timeline.span(name, **attributes)
+
+    def begin(self, name: str, **attributes: Any) -> Finish:
+        """Begins a phase. It gets no span if the job has opened one of the same name."""
+        scope = self.evaluation if self.evaluation.span else self.step
+        span = timed = None
+        is_inside = scope.holds_current_span(name)
+        if not _is_open_already(name):
+            span = self.prepare(name, attributes)
+            if is_inside or scope.span is None:
+                span.__enter__()
+            else:
+                span._begin(scope.span)
+                span._make_current(current_context())
+        if Loop.time_on_device and isinstance(
+            current := span or current_context().get(SPAN_KEY), ActiveSpan
+        ):
+            timed = Loop.time_on_device(current) if current.name == name else None
+        outer, self.phase = self.phase, name
+
+        def finish(error: BaseException | None, result: object = None) -> None:
+            self.phase = outer
+            if timed:
+                timed()
+            if self.requests:
+                self.end_requests(only_completed=True)
+            if span is not None and name == "data" and isinstance(error, StopIteration):
+                span._restore_context()
+                spans.discard(span)
+                self._discarded += [span] if self.step.span else []
+            elif span is not None:
+                span.__exit__(type(error) if error else None, error, None)
+            self.active_at = ticks()
+
+        return finish
+
+    def begin_pause(self, name: str) -> Finish | None:
+        """Begins a checkpoint, or an evaluation whose end a framework will tell."""
+        if self.phase in (name, SILENT) or (name == "eval" and self.is_evaluating):
+            return None
+        if self.phase is None and not self.is_evaluating:
+            self.pause()
+        if name != "eval":
+            return self.begin(name)
+        outer, finish = self.phase, self.begin(name)
+        self.phase, self.is_evaluating = outer, True  # Its own phases are recorded.
+
+        def finish_evaluation(error: BaseException | None, result: object) -> None:
+            self.is_evaluating = False
+            finish(error, result)
+
+        return finish_evaluation
+
+    def drive(self) -> Finish:
+        """Leaves it to a framework to begin steps, until the result is called."""
+        self.close()
+        was_driven, self.is_driven = self.is_driven, True
+
+        def finish(error: BaseException | None, result: object) -> None:
+            self.is_driven = was_driven
+            self.end_step(error)
+
+        return finish
+
+    def end_requests(self, *, only_completed: bool = False) -> None:
+        requests, self.requests = self.requests, []
+        for work, span in requests:
+            if only_completed and not work.is_completed():
+                self.requests.append((work, span))
+            else:
+                span.end()
+
+    def close(self, error: BaseException | None = None) -> None:
+        self.end_evaluation()
+        self.end_step(error, self.active_at if self.is_updated and error is None else None)
+        self.end_requests()
+
+    def _use_track(self, tid: int | str, shift: int) -> None:
+        self.timeline._tid, self.timeline._shift = tid, shift
+
+
+def _is_open_already(name: str) -> bool:
+    if getattr(current_context().get(SPAN_KEY), "name", None) == name:
+        return True
+    tops = stacks.get()[1]  # These are the spans of `Timeline.start`.
+    return bool(tops) and any(
+        top is not None and top.name == name for top in map(topmost_open, list(tops.values()))
+    )
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.loop = Loop()
+        loops.add(self.loop)
+
+
+loops: WeakSet[Loop] = WeakSet()
+local = _Local()
+
+
+def close_all() -> None:
+    """An exception that ends the program is the failure of the step that it came in."""
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    for loop in list(loops):
+        loop.close(error if loop is local.loop else None)
+
+
+def forget() -> None:
+    """A forked child is in none of its parent's steps."""
+    local.loop.evaluation.leave()
+    local.loop.step.leave()
+    loops.clear()
+    local.__init__()  # type: ignore[misc]
+
+
+def _on_step(span: StepSpan) -> None:
+    if span._owner is not local.loop.timeline:
+        Loop.script_has_steps = True
+        local.loop.close()
+
+
+steps.listeners.append(_on_step)
