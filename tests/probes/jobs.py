@@ -1,0 +1,58 @@
+"""Runs a program with and without `otelbridge run`, and shows its spans as text."""
+
+import json
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import otelbridge
+from otelbridge.model import PID, STEP, UNFINISHED
+from tests.integrations.launching import launch
+
+PROGRAMS = Path(__file__).parent / "programs"
+RUN = sys.executable, "-m", "otelbridge", "run"
+
+
+class Job:
+    def __init__(self, directory, *command, **variables):
+        done = launch(*command, cwd=directory, HF_HUB_OFFLINE="1", **variables)
+        self.stdout, self.stderr, self.directory = done.stdout, done.stderr, directory
+        self._results = defaultdict(dict)
+        for line in done.stdout.splitlines():
+            if line.startswith("RESULT "):
+                found = json.loads(line.removeprefix("RESULT "))
+                self._results[found["case"]][found["pid"]] = found["result"]
+        traces = directory / "otelbridge-traces"
+        self.all = list(otelbridge.read(traces)) if any(traces.glob("*.json*")) else []
+        self.all.sort(key=lambda span: (span.start_ns, -span.end_ns))
+
+    def results(self, case):
+        """One for each rank, in the order in which they were started."""
+        return [result for _, result in sorted(self._results[case].items())]
+
+    def spans(self, case, name=None):
+        pids = self._results[case]
+        return [s for s in self.all if s.resource[PID] in pids and name in (None, s.name)]
+
+    def trees(self, case):
+        return trees(span for span in self.spans(case) if span.name != "gc")
+
+
+def trees(spans):
+    """`step 0(rank(data forward))`. A `!` marks an unfinished span, and a `?` a lost parent."""
+    spans, children = list(spans), defaultdict(list)
+    known = {(span.trace_id, span.span_id) for span in spans}
+    for span in spans:
+        parent = span.trace_id, span.parent_id
+        children[parent if parent in known else None].append(span)
+
+    def show(span):
+        text = f"step {span.attributes[STEP]}" if span.name == "step" else span.name
+        inside = " ".join(map(show, children[span.trace_id, span.span_id]))
+        return text + "!" * (UNFINISHED in span.attributes) + (f"({inside})" if inside else "")
+
+    return ["?" * (span.parent_id is not None) + show(span) for span in children[None]]
+
+
+def steps(phases, numbers, ranks=1):
+    return [f"step {n}({' '.join([f'rank({phases})'] * ranks)})" for n in numbers]

@@ -1,0 +1,55 @@
+"""A Lightning script. With `callback`, it asks for its own tracing, under the older name."""
+
+import sys
+
+import torch
+from cases import digest, report, seed
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+if "callback" in sys.argv:
+    import pytorch_lightning as lightning
+
+    import otelbridge
+    from otelbridge.integrations.lightning import TracingCallback
+
+    otelbridge.configure()
+    options = {"callbacks": [TracingCallback()]}
+else:
+    import lightning
+
+    options = {"devices": 2, "strategy": "ddp"}
+
+
+class Regression(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.1), nn.Linear(8, 1))
+
+    def training_step(self, batch, _):
+        return nn.functional.mse_loss(self.layers(batch[0]), batch[1])
+
+    def validation_step(self, batch, _):
+        self.log("loss", self.training_step(batch, _), sync_dist=True)
+
+    def configure_optimizers(self):
+        return torch.optim.AdamW(self.parameters())
+
+
+def loader(size):
+    size *= options.get("devices", 1)
+    return DataLoader(TensorDataset(torch.randn(size, 4), torch.randn(size, 1)), batch_size=2)
+
+
+seed()
+model = Regression()
+trainer = lightning.Trainer(
+    accelerator="cpu",
+    max_epochs=2,
+    accumulate_grad_batches=2,
+    enable_progress_bar=False,
+    logger=False,
+    **options,
+)
+trainer.fit(model, loader(8), loader(2))
+report("lightning", [digest(model), [type(each).__name__ for each in trainer.callbacks]])

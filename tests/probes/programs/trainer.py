@@ -1,0 +1,55 @@
+"""A Hugging Face Trainer script. With `callback`, it asks for its own tracing."""
+
+import os
+import sys
+import time
+
+import torch
+from cases import digest, report, seed
+from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
+
+
+class Tokens(torch.utils.data.Dataset):
+    def __init__(self, size):
+        self.tokens = torch.randint(32, (size, 8))
+
+    def __len__(self):
+        return len(self.tokens)
+
+    def __getitem__(self, index):
+        time.sleep(0.06 if os.environ.get("RANK") == "1" else 0)
+        return {"input_ids": self.tokens[index], "labels": self.tokens[index]}
+
+
+callbacks = []
+if "callback" in sys.argv:
+    import otelbridge
+    from otelbridge.integrations.transformers import TracingCallback
+
+    otelbridge.configure()
+    callbacks.append(TracingCallback())
+
+seed()
+sizes = {"vocab_size": 32, "n_positions": 8, "n_embd": 8, "n_layer": 1, "n_head": 1}
+model = GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
+arguments = TrainingArguments(
+    "output",
+    max_steps=4,
+    per_device_train_batch_size=2,
+    gradient_accumulation_steps=2,
+    eval_strategy="steps",
+    eval_steps=2,
+    save_steps=2,
+    logging_steps=1,
+    use_cpu=True,
+    ddp_backend="gloo" if "RANK" in os.environ else None,
+    disable_tqdm=True,
+    report_to="none",
+)
+trainer = Trainer(
+    model, arguments, train_dataset=Tokens(48), eval_dataset=Tokens(4), callbacks=callbacks
+)
+trainer.train()
+if callbacks:
+    trainer.train(resume_from_checkpoint="output/checkpoint-2")
+report("trainer", [digest(model), sorted(os.listdir("output"))])
