@@ -68,7 +68,7 @@ class Timeline(Track):
 
     def step(self, n: int, /, **attributes: Any) -> ActiveSpan:
         """As `span`, but in one trace with step `n` of every other rank."""
-        return StepSpan(self, "rank", {**attributes, STEP: plain(n)})
+        return StepSpan(self, "rank", {**attributes, STEP: n})
 
     def steps(self, iterable: Iterable[_T], start: int = 0) -> Iterator[_T]:
         """Yields each item inside a step, which begins with a `data` span around its fetch."""
