@@ -1,0 +1,194 @@
+"""Places where ranks, branches or batch members wait for the last of them to arrive."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from otelbridge import cards, model
+from otelbridge.analysis import roles, thresholds
+from otelbridge.analysis.arrays import (
+    NONE,
+    Flags,
+    Ints,
+    best,
+    greatest,
+    grouped,
+    ints,
+    least,
+    numbered,
+    ordinals,
+)
+from otelbridge.analysis.table import Edges, Table, whole
+
+_PROCESS_GROUP = "Process Group Ranks"  # torch.profiler's argument
+_FORWARD = r"(?i)(.*[^a-z])?(forward|fwd)([^a-z].*)?$"
+_BACKWARD = r"(?i)(.*[^a-z])?(backward|bwd)([^a-z].*)?$"
+_TOGETHER = 4  # ranks left a span together if their ends are this much closer than their starts
+
+
+class SyncPoints(NamedTuple):
+    """One entry for each party to each sync point."""
+
+    row: Ints
+    point: Ints
+    arrival: Ints
+    last: Ints  # the entry of the party that arrived last
+
+    @classmethod
+    def of(cls, row: Ints, point: Ints, arrival: Ints) -> SyncPoints:
+        """Leaves out the points that have only one party."""
+        met = np.bincount(point)[point] > 1
+        row, point, arrival = row[met], grouped(point[met]), arrival[met]
+        return cls(row, point, arrival, best(point, len(row), arrival)[point])
+
+
+class Steps(NamedTuple):
+    """Training steps. Profiler files hold a trace for each rank's part of one."""
+
+    rows: Ints  # the span of each rank in each step
+    of_trace: Ints  # an index into `numbers`, or NONE
+    numbers: Ints  # in order of time; a number may come round again
+
+
+def steps(table: Table) -> Steps:
+    rows = table.having(model.STEP)
+    rows = rows[~roles.bookkeeping(table)[rows]]
+    if (table.rank[rows] != NONE).any():
+        rows = rows[table.rank[rows] != NONE]
+    own_rank = table.flags(table.having(model.RANK))[rows]  # `rank`, and not the root `step`
+    place = grouped(table.trace[rows], table.rank[rows])
+    chosen = best(place, len(rows), own_rank.astype(np.int64), table.duration[rows])
+    chosen = chosen[chosen != NONE]
+    rows = rows[chosen]
+
+    trace, start = table.trace[rows], table.start[rows]
+    # Nodes that were given no job id put their parts of a step in traces of their own.
+    shares_trace = own_rank[chosen] & ~_split_by_node(table, rows)
+    number = ints(map(whole, table.values(rows, model.STEP)))
+    repeat = ordinals(grouped(number, table.rank[rows]), start)
+    step = grouped(np.where(shares_trace, trace, NONE), number, np.where(shares_trace, 0, repeat))
+    step = grouped(least(step, start, len(rows))[step], step)
+    of_trace = np.full(len(table.trace_ids), NONE)
+    of_trace[trace] = step
+    return Steps(rows, of_trace, greatest(step, number, step.max(initial=NONE) + 1))
+
+
+def _split_by_node(table: Table, rows: Ints) -> bool:
+    ranks_in_a_trace = np.bincount(table.trace[rows]).max(initial=0)
+    return bool(ranks_in_a_trace < len(np.unique(table.rank[rows])))
+
+
+def of_collectives(table: Table, steps: Steps) -> SyncPoints:
+    """The same call has the same sequence number, or else the same place in its step."""
+    rows = np.flatnonzero(roles.collective(table) & (table.rank != NONE))
+    marks = [table.spans[row].attributes for row in rows.tolist()]
+    group, _ = numbered(
+        str(each.get(model.COLLECTIVE_GROUP, each.get(_PROCESS_GROUP))) for each in marks
+    )
+    sequence = ints(whole(each.get(model.COLLECTIVE_SEQUENCE)) for each in marks)
+    return _same_call(table, steps, rows, group, sequence)
+
+
+def of_ranks(table: Table, steps: Steps, recorded: SyncPoints) -> SyncPoints:
+    """Collectives; or, in a step that recorded none, the span that behaved like one."""
+    found = recorded
+    for candidates in (_phases_of, lambda _, rows: rows):
+        rows = candidates(table, without(table, steps, found))
+        alike = _same_call(table, steps, rows)
+        implied = _left_together(table, steps, alike)
+        rows = np.append(found.row, alike.row[implied])
+        point = np.append(found.point, alike.point[implied] + len(found.row))
+        found = SyncPoints.of(rows, point, table.start[rows])
+    broadcasts = _buffer_broadcasts(table, steps, found)
+    rows = np.append(found.row, broadcasts.row)
+    point = np.append(found.point, broadcasts.point + len(found.row))
+    return SyncPoints.of(rows, point, table.start[rows])
+
+
+def _buffer_broadcasts(table: Table, steps: Steps, known: SyncPoints) -> SyncPoints:
+    """DDP begins a forward pass by sending the model's buffers, and no span records that.
+
+    A rank waited there if it entered well before the last one and still left with it.
+    """
+    in_step = np.append(table.flags(steps.rows), False)[table.parent]
+    holds_one = np.isin(np.arange(table.size), np.append(known.row, table.parent[known.row]))
+    alike = _same_call(table, steps, np.flatnonzero(table.named(_FORWARD) & in_step & ~holds_one))
+    row, last = alike.row, alike.row[alike.last]
+    apart = table.start[last] - table.start[row]
+    waited = abs(table.end[last] - table.end[row]) < apart // _TOGETHER
+    waited &= apart >= thresholds.LATE * table.duration[table.parent[row]]
+    waited[alike.last[waited]] = True
+    return SyncPoints.of(row[waited], alike.point[waited], alike.arrival[waited])
+
+
+def of_backward_passes(table: Table, steps: Steps) -> SyncPoints:
+    """Data-parallel ranks leave these together, though no collective was recorded."""
+    in_step = steps.of_trace[table.trace] != NONE
+    return _same_call(table, steps, np.flatnonzero(backward(table) & in_step))
+
+
+def backward(table: Table) -> Flags:
+    return table.named(_BACKWARD) & ~roles.bookkeeping(table)
+
+
+def _phases_of(table: Table, step_rows: Ints) -> Ints:
+    chosen = np.append(table.flags(step_rows), False)
+    in_trace = np.isin(table.trace, table.trace[step_rows])
+    return np.flatnonzero(chosen[table.parent] | (backward(table) & in_trace))
+
+
+def at_step_ends(table: Table, steps: Steps, within: SyncPoints) -> SyncPoints:
+    """Where ranks have no sync point within a step, it is over when the last of them is done."""
+    rows = without(table, steps, within)
+    return SyncPoints.of(rows, steps.of_trace[table.trace[rows]], table.end[rows])
+
+
+def of_branches(table: Table) -> SyncPoints:
+    merge, branch = merged_branches(table)
+    return SyncPoints.of(branch, merge, table.end[branch])
+
+
+def merged_branches(table: Table) -> Edges:
+    merged = table.has(cards.STRAGGLER)[table.after.source]
+    return Edges(*(column[merged] for column in table.after))
+
+
+def of_batches(table: Table) -> SyncPoints:
+    stage, batch = table.batch
+    return SyncPoints.of(stage, batch, table.start[stage])
+
+
+def without(table: Table, steps: Steps, sync_points: SyncPoints) -> Ints:
+    """The ranks' spans in the steps that hold none of `sync_points`."""
+    step = steps.of_trace[table.trace[steps.rows]]
+    return steps.rows[~np.isin(step, steps.of_trace[table.trace[sync_points.row]])]
+
+
+def _same_call(
+    table: Table, steps: Steps, rows: Ints, group: Ints | None = None, sequence: Ints | None = None
+) -> SyncPoints:
+    """Ranks make their calls in one order, so the nth of a name in a step is the same call."""
+    step = steps.of_trace[table.trace[rows]]
+    if group is None or sequence is None:
+        series = grouped(step, table.name[rows])
+    else:
+        series = grouped(np.where(sequence == NONE, step, NONE), table.name[rows], group, sequence)
+    nth = ordinals(grouped(series, table.rank[rows]), table.start[rows])
+    return SyncPoints.of(rows, grouped(series, nth), table.start[rows])
+
+
+def _left_together(table: Table, steps: Steps, alike: SyncPoints) -> Flags:
+    """In each step, the call that ranks entered furthest apart and still left together."""
+
+    def spread(time: Ints) -> Ints:
+        size = len(time)
+        latest, earliest = greatest(alike.point, time, size), least(alike.point, time, size)
+        return latest[alike.point] - earliest[alike.point]
+
+    apart = spread(alike.arrival)
+    likely = np.flatnonzero(spread(table.end[alike.row]) < apart // _TOGETHER)
+    step = steps.of_trace[table.trace[alike.row[likely]]]
+    chosen = best(step, len(steps.numbers), apart[likely])
+    return np.isin(alike.point, alike.point[likely[chosen[chosen != NONE]]])
