@@ -17,7 +17,6 @@ from otelbridge.cli.messages import fail
 from otelbridge.cli.options import Endpoint, Protocol, TraceDir, checking_settings
 from otelbridge.cli.run_summary import summarize
 from otelbridge.config import environment
-from otelbridge.runtime import configure
 
 _PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
@@ -41,15 +40,21 @@ def run(
     quiet: Quiet = False,
 ) -> None:
     """Run a command, trace its Python processes, and deliver for them from outside."""
+    # These load the SDK, which most commands do not need.
+    from otelbridge.export.options import Latest
+    from otelbridge.runtime.objects import Objects
+    from otelbridge.runtime.setup import configure
+
     if probes or not environment("OTELBRIDGE_PROBES"):
         os.environ["OTELBRIDGE_PROBES"] = probes or "auto"
     with checking_settings():
-        bridge = configure(endpoint=endpoint, protocol=protocol, trace_dir=trace_dir)  # type: ignore[arg-type]
+        arguments = {"endpoint": endpoint, "protocol": protocol, "trace_dir": trace_dir}
+        bridge = configure(dict(arguments), Objects(latest=(latest := Latest())))
     all_probes.stop()  # They are for the job, and this process is no part of it.
     with bridge, _notes_directory() as notes:
         status = _wait_for(command, notes)
         found = _read_notes(notes)
-    summarize(bridge, found, quiet=quiet)
+    summarize(bridge, latest, found, quiet)
     raise typer.Exit(status if status >= 0 else 128 - status)
 
 

@@ -3,14 +3,109 @@
 from __future__ import annotations
 
 import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from otelbridge.cli.words import printable
+from otelbridge.config import environment
+from otelbridge.journal import codec
+from otelbridge.model import HOST_NAME, PID, RANK, STEP, UNFINISHED, Span
+from otelbridge.words import printable
 
 if TYPE_CHECKING:
+    from otelbridge.export.options import Latest
     from otelbridge.runtime.lifecycle import Bridge
 
+_PATIENCE_S = 5.0
 
-def summarize(bridge: Bridge, notes: dict[str, str] | None, *, quiet: bool) -> None:
-    if not bridge.stats().recorded:
-        print(printable(f"otelbridge: nothing was recorded: {notes}"), file=sys.stderr)
+
+def summarize(bridge: Bridge, latest: Latest, notes: dict[str, str] | None, quiet: bool) -> None:
+    """`notes` are the start-up hook's, by name. The job's exit status must outlive any fault."""
+    lines = []
+    if environment("OTEL_SDK_DISABLED").lower() == "true":
+        lines = ["otelbridge: nothing was recorded, as OTEL_SDK_DISABLED is true"]
+    elif bridge._owner is None:  # An outer run speaks for this one.
+        return
+    elif not (bridge.stats().recorded or latest.has_samples):
+        lines = [f"otelbridge: nothing was recorded, as {_why_nothing(notes)}"]
+    elif not quiet:
+        lines = ["", *_within_patience(latest), *_whereabouts(bridge)]
+    with suppress(OSError, ValueError):
+        for line in lines:
+            print(printable(line), file=sys.stderr)
+
+
+def _why_nothing(notes: dict[str, str] | None) -> str:
+    if notes is not None and "failed" in notes:
+        return notes["failed"]
+    if notes is not None and "started" not in notes:
+        return (
+            "the command started no Python that loads the start-up hook; a new PYTHONPATH, a"
+            " container, and Python's -E, -I and -S all leave it out"
+        )
+    if environment("OTELBRIDGE_PROBES").lower() == "none":
+        return "the probes are off, and the job made no spans of its own"
+    if environment("OTEL_TRACES_SAMPLER"):
+        return "the job made no spans that OTEL_TRACES_SAMPLER kept"
+    return "the job ran no PyTorch model, and made no spans with otelbridge or OpenTelemetry"
+
+
+def _within_patience(latest: Latest) -> list[str]:
+    lines = ["The findings took too long to work out here."]
+
+    def work() -> None:
+        try:
+            lines[:] = _findings(latest)
+        except Exception as error:
+            lines[:] = [f"The findings could not be worked out: {error!r}"]
+
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    thread.join(_PATIENCE_S)
+    return list(lines)
+
+
+def _findings(latest: Latest) -> list[str]:
+    from otelbridge.analysis import analyse
+    from otelbridge.cli.render.findings import opening
+
+    spans = [span for chunk in list(latest.chunks) for span in codec.decode_spans(*chunk).spans]
+    if not spans:
+        return []
+    scope = []
+    if latest.is_cut:
+        spans = _whole_steps(spans)
+        steps = {span.trace_id for span in spans if STEP in span.attributes}
+        count = f"{len(steps):,} steps" if steps else f"{len(spans):,} spans"
+        scope = [f"These findings cover the latest {count} only."]
+    return [*map(str, opening(analyse(spans).report)), *scope]
+
+
+def _whole_steps(spans: list[Span]) -> list[Span]:
+    """Each rank's lines were cut at another point, and its first step may lack some spans."""
+    first_ends: dict[object, int] = {}
+    for span in spans:
+        if STEP in span.attributes and RANK in span.attributes:
+            first_ends.setdefault((span.resource.get(HOST_NAME), span.resource[PID]), span.end_ns)
+    since_ns = max(first_ends.values(), default=0)
+    early = {s.trace_id for s in spans if s.start_ns < since_ns and STEP in s.attributes}
+    early -= {span.trace_id for span in spans if UNFINISHED in span.attributes}
+    kept = [span for span in spans if span.trace_id not in early and span.end_ns >= since_ns]
+    return kept or spans
+
+
+def _whereabouts(bridge: Bridge) -> list[str]:
+    assert bridge._owner
+    assert bridge._writer
+    settings, lines = bridge._writer.run.settings, []
+    if settings.traces and (delivered := bridge.stats().delivered):
+        lines.append(f"{delivered:,} spans went to {settings.traces.address}.")
+    is_copied = settings.chrome == "always" or (settings.chrome != "off" and not settings.traces)
+    if is_copied and (files := bridge._owner.chrome_files()):
+        path = files[0] if len(files) == 1 else files[0].parent
+        with suppress(ValueError, OSError):
+            path = path.relative_to(Path.cwd())
+        lines.append(f"The trace is in {path}")
+        lines.append("Give it to `otelbridge report` for more, or to `otelbridge view`.")
+    return lines

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from otelbridge.config import Settings
 from otelbridge.journal.spool import Rules
-from otelbridge.model import Span
+from otelbridge.model import Attributes, Span
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import SpanProcessor
@@ -30,6 +31,14 @@ class Instruments(Protocol):
     def flush(self) -> None: ...
 
 
+class Latest:
+    """The latest journal lines, each run of them with its resource."""
+
+    def __init__(self) -> None:
+        self.chunks: deque[tuple[bytes, Attributes]] = deque()
+        self.is_cut = self.has_samples = False
+
+
 class Options(NamedTuple):
     settings: Settings
     rules: Rules | None = None
@@ -39,3 +48,4 @@ class Options(NamedTuple):
     instruments: Instruments | None = None
     # Under `send`, a mistyped address or credential must not use a backlog up as refused.
     postpones_refusals: bool = False
+    latest: Latest | None = None  # `otelbridge run` asks for these.

@@ -114,7 +114,7 @@ class GpuProbe(Probe):
 
     def _before_capture(self, *_: Any, **__: Any) -> Finish:
         self._captures += 1
-        return lambda error, _: error and self._after_capture()
+        return lambda error, _: self._after_capture() if error else None
 
     def _after_capture(self, *_: object) -> None:
         self._captures = max(self._captures - 1, 0)

@@ -34,7 +34,7 @@ def _before_batch(epoch: Any, *_: Any, **__: Any) -> Finish | None:
 
     def after_batch(error: BaseException | None, result: object) -> None:
         if loop.step.span is not None and epoch.global_step != number:
-            loop.has_work = loop.is_updated = True
+            loop.has_trained = loop.is_updated = True
 
     return after_batch
 

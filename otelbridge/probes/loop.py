@@ -5,15 +5,16 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 from weakref import WeakSet
 
 from otelbridge.core import spans
 from otelbridge.core.active_span import ActiveSpan
-from otelbridge.core.clock import ticks
+from otelbridge.core.clock import ANCHOR_NS, ticks
 from otelbridge.core.context import SPAN_KEY, current_context
 from otelbridge.core.spans import topmost_open
-from otelbridge.core.track import stacks
+from otelbridge.core.track import Track, stacks
 from otelbridge.probes.base import Finish
 from otelbridge.probes.scope import Scope
 from otelbridge.recorders import steps
@@ -29,16 +30,16 @@ class Loop:
 
     def __init__(self) -> None:
         thread = threading.current_thread()
-        self._track = "main" if thread is threading.main_thread() else thread.name
-        self.timeline = Timeline(self._track, keep=0)
-        self.timeline._steps = StepCounter(series=f"probes/{self._track}")
-        self._shift = self.timeline._shift
+        track = "main" if thread is threading.main_thread() else thread.name
+        self.timeline = Timeline(track, keep=0)
+        self.timeline._steps = StepCounter(series=f"probes/{track}")
         self.step, self.evaluation = Scope(), Scope()
         self.phase: str | None = None
         self.number = 0  # This is the next step's.
         self.is_driven = False  # True while a framework says where steps begin.
         self.is_evaluating = False  # True within a framework's evaluation.
-        self.has_data = self.has_work = self.is_updated = False  # These describe the open step.
+        # The open step has fetched; has run the model; has run a backward pass or an optimizer.
+        self.has_data = self.has_work = self.has_trained = self.is_updated = False
         self.active_at = 0  # This is when the last phase ended, in ticks.
         self.requests: list[tuple[Any, ActiveSpan]] = []  # These collectives are in flight.
         self._discarded: list[ActiveSpan] = []  # These fetches of the open step found no data.
@@ -51,13 +52,12 @@ class Loop:
             self.end_step()
         if self.step.span is None and not Loop.script_has_steps:
             self.number = self.number if number is None else number
-            self._use_track(self._track, self._shift)
             self.step.enter(self.timeline.step(self.number))
 
     def end_step(self, error: BaseException | None = None, stopped: int | None = None) -> None:
         """A step in which nothing was trained is taken back, unless it failed."""
-        span, is_real = self.step.span, self.has_work or error is not None
-        self.has_data = self.has_work = self.is_updated = False
+        span, is_real = self.step.span, self.has_trained or error is not None
+        self.has_data = self.has_work = self.has_trained = self.is_updated = False
         discarded, self._discarded = self._discarded, []
         if not isinstance(span, StepSpan):
             return
@@ -69,7 +69,7 @@ class Loop:
         self.number += 1
         for each in (span, span._root) if stopped else ():
             if each is not None:
-                each._end(max(stopped or 0, span.started))
+                each.end(max(stopped or 0, span.started) + ANCHOR_NS)
         span.__exit__(type(error) if error else None, error, None)
 
     def pause(self) -> None:
@@ -94,16 +94,15 @@ class Loop:
         """It ends with its last phase, since nothing says where a plain loop's evaluation ends."""
         if (span := self.evaluation.span) is not None:
             self.evaluation.leave()
-            span._end(self.active_at)
+            span.end(self.active_at + ANCHOR_NS)
 
     def prepare(self, name: str, attributes: dict[str, Any]) -> ActiveSpan:
         """A span that is drawn on the track of the job's own span, if it is inside one."""
         current = current_context().get(SPAN_KEY)
-        if isinstance(current, ActiveSpan):
-            self._use_track(current._owner._tid, current._owner._shift)
-        else:
-            self._use_track(self._track, self._shift)
-        return self.timeline.span(name, **attributes)
+        track: Track = self.timeline
+        if isinstance(current, ActiveSpan) and (owner := current._owner) is not track:
+            track = _track_like(owner._tid, owner._shift)
+        return track.span(name, **attributes)
 
     def begin(self, name: str, **attributes: Any) -> Finish:
         """Begins a phase. It gets no span if the job has opened one of the same name."""
@@ -180,8 +179,13 @@ class Loop:
         self.end_step(error, self.active_at if self.is_updated and error is None else None)
         self.end_requests()
 
-    def _use_track(self, tid: int | str, shift: int) -> None:
-        self.timeline._tid, self.timeline._shift = tid, shift
+
+@lru_cache(maxsize=64)
+def _track_like(tid: int | str, shift: int) -> Track:
+    """The job's own timeline must not remember spans that the job did not put there."""
+    track = Track(keep=0)
+    track._tid, track._shift = tid, shift
+    return track
 
 
 def _is_open_already(name: str) -> bool:

@@ -85,7 +85,7 @@ class PlainLoop:
     def _is_evaluation(self, loop: Loop, loader: int, has_grad: bool) -> bool:
         if not has_grad or (loop.evaluation.span is not None and loader == self._loader):
             return True
-        model = self._model and self._model()
+        model = self._model() if self._model else None
         return model is not None and not model.training and loader not in self._training_loaders
 
     def before_forward(self, module: Any, has_grad: bool) -> None:
@@ -121,7 +121,7 @@ class PlainLoop:
         if self._infers(loop):
             self._continue_or_begin(loop)
         if loop.step.span is not None:
-            loop.has_work = True
+            loop.has_work = loop.has_trained = True
             if loop.has_data:
                 self._training_loaders.add(self._loader)
 
@@ -153,7 +153,7 @@ class PlainLoop:
         if self._step is not loop.step.span or loop.step.span is None:
             self._step = loop.step.span
             self._stepped.clear()
-        loop.has_work = loop.step.span is not None
+        loop.has_work = loop.has_trained = loop.step.span is not None
 
     def note_inner(self, optimizer: Any) -> None:
         self._stepped[id(optimizer)] = weakref.ref(optimizer)

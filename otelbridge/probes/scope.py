@@ -79,7 +79,7 @@ class Scope:
             attach(self._context)
             child._token = attach(context)
         # Ids are counted, so this shows that the job's span has no children to be left behind.
-        if 0 < span.span_id - child.span_id <= 2 and child.is_exported == span.is_exported:
+        if span.span_id == child.span_id + 1 and child.is_exported == span.is_exported:
             edited = child._edit()
             edited.trace_id, edited.parent_id = span.trace.id, span.span_id
             edited.start_ns += span.started - child.started

@@ -93,7 +93,7 @@ def _record(step: steps.Step) -> None:
 
 def _format(frame: FrameType | None) -> str:
     """Places only: variables, and the text of a line too, may hold secrets."""
-    lines = []
+    lines: list[str] = []
     while frame is not None and len(lines) < _MAX_FRAMES:
         code = frame.f_code
         if not str(frame.f_globals.get("__name__")).startswith("otelbridge.probes."):

@@ -114,7 +114,7 @@ class TorchProbe(Probe):
             if is_compiling() or not (self.is_on and SPANS.live):
                 return original(*arguments, **keywords)
             closure = arguments[1] if len(arguments) == 2 else keywords.get("closure")
-            if not callable(closure) or not (update := call(self._update, arguments[0])):
+            if not callable(closure) or not (update := call(self._closure_update, *arguments[:1])):
                 return plainly(*arguments, **keywords)
             closure = call(self.around, closure, update.interrupt) or closure
             if len(arguments) == 2:
@@ -138,6 +138,12 @@ class TorchProbe(Probe):
         return self._update(optimizer)
 
     def _update(self, optimizer: Any = None, *_: Any, **__: Any) -> _Update | None:
+        if update := self._closure_update(optimizer):
+            update.begin()
+        return update
+
+    def _closure_update(self, optimizer: Any = None) -> _Update | None:
+        """Its span begins when the closure returns."""
         loop = local.loop
         if not isinstance(optimizer, self._torch.optim.Optimizer):
             return None
@@ -155,20 +161,28 @@ class _Update:
 
     def __init__(self, loop: Loop, optimizer: Any) -> None:
         self._loop, self._optimizer = loop, optimizer
+        self._finish: Finish | None = None
         plain.loop.before_update(optimizer)
-        self._begin()
+        self._outer, loop.phase = loop.phase, "optimizer"
 
-    def _begin(self, *_: object) -> None:
+    def begin(self, *_: object) -> None:
+        self._loop.phase = self._outer
         self._finish = self._loop.begin("optimizer", optimizer=type(self._optimizer).__name__)
 
     def interrupt(self, *_: Any, **__: Any) -> Callable[..., None] | None:
         if self._loop.phase != "optimizer":
             return None
-        self._finish(None, None)
-        return self._begin
+        self._end(None)
+        return self.begin
+
+    def _end(self, error: BaseException | None) -> None:
+        finish, self._finish = self._finish, None
+        if finish:
+            finish(error, None)
+        self._loop.phase = self._outer
 
     def __call__(self, error: BaseException | None, result: object) -> None:
-        self._finish(error, result)
+        self._end(error)
         if error is None:
             plain.loop.after_update(self._optimizer)
 

@@ -41,7 +41,7 @@ def _on_step_end(*_: Any, **__: Any) -> None:
     """The step stays open for the logging that follows it, in which the ranks meet again."""
     loop = local.loop
     if loop.is_driven and loop.step.span is not None:
-        loop.has_work = loop.is_updated = True
+        loop.has_trained = loop.is_updated = True
 
 
 probe = TransformersProbe()

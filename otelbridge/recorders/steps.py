@@ -164,7 +164,7 @@ class StepSpan(ActiveSpan):
         if next(state.span_ids) - self.span_id > len(children) + 1:
             edited = self._edit()
             edited.name, edited.parent_id, edited.attributes = "outside steps", None, {}
-            self._end(ticks())
+            self.end()
         spans.discard(*unwanted, self)
 
 

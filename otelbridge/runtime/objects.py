@@ -16,6 +16,7 @@ class Objects(NamedTuple):
     span_processors: Any = ()
     metric_readers: Any = ()
     redact: Any = None
+    latest: Any = None
 
     @property
     def redact_name(self) -> str | None:
@@ -27,7 +28,7 @@ class Objects(NamedTuple):
 
 
 def checked(objects: Objects) -> Objects:
-    provider, processors, readers, redact = objects
+    provider, processors, readers, redact, latest = objects
     if provider is not None and not isinstance(provider, TracerProvider):
         raise ValueError(
             f"tracer_provider is a {type(provider).__name__};"
@@ -42,6 +43,7 @@ def checked(objects: Objects) -> Objects:
         _list_of(processors, "span_processors", "on_end", "SpanProcessor"),
         _list_of(readers, "metric_readers", "_set_collect_callback", "MetricReader"),
         redact,
+        latest,
     )
 
 

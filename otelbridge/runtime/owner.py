@@ -62,7 +62,7 @@ class Owner:
         self._instruments = _Instruments(objects.metric_readers, writer.resource())
         options = Options(
             run.settings, run.rules, objects.redact, _processors(objects), self._instruments
-        )
+        )._replace(latest=objects.latest)
         self._service = ExportService(options, lifecycle.restore_removed_journals)
         manifest = spool.manifest() or run.manifest()
         self._pipeline = self._service.add(spool, manifest, lock, is_own=True, is_new=True)

@@ -35,7 +35,8 @@ def test_the_demo_names_its_slow_branch_and_sends_the_same_run(receiver):
 def test_run_delivers_from_outside_and_passes_the_exit_status_on(receiver):
     check = "import threading; assert threading.active_count() == 1; sys.exit(7)"
     script = jobs.script(job(check, "configure(service_name='job')"))
-    done = jobs.cli("run", *flags(receiver), "--", sys.executable, script, "--flag", status=7)
+    command = "--quiet", "--", sys.executable, script, "--flag"
+    done = jobs.cli("run", *flags(receiver), *command, status=7)
     assert (receiver.ids(), receiver.timer_count()) == (printed_ids(done.stdout), 100)
     assert {span.resource["service.name"] for span in receiver.spans} == {"job"}
     assert (done.stderr, list(TRACE_DIR.iterdir())) == ("", [])

@@ -7,6 +7,7 @@ from typing import Protocol
 from otelbridge.export.checkpoint import Checkpoint
 from otelbridge.export.exporter import Exporter, Source
 from otelbridge.export.exporters.chrome import ChromeExporter, FallbackExporter
+from otelbridge.export.exporters.latest import LatestExporter
 from otelbridge.export.exporters.metrics import MetricExporter
 from otelbridge.export.exporters.mirror import MirrorExporter
 from otelbridge.export.exporters.otlp import OtlpExporter
@@ -27,4 +28,5 @@ EXPORTERS: tuple[Kind, ...] = (
     FallbackExporter,
     ProcessorExporter,
     MirrorExporter,
+    LatestExporter,
 )

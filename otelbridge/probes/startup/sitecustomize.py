@@ -3,6 +3,7 @@
 It imports otelbridge only once the process imports something that can be traced, so any other
 process starts as quickly as ever. Any Python may run it, so it keeps to old syntax.
 """
+# mypy: ignore-errors
 
 import os
 import sys

@@ -56,7 +56,8 @@ def _run(name, rank, store):
 
 def main():
     fork = multiprocessing.get_context("fork")
-    for name in sys.argv[1:] or _cases:
+    left_out = os.environ.get("LEFT_OUT", "").split()
+    for name in sys.argv[1:] or [name for name in _cases if name not in left_out]:
         with tempfile.TemporaryDirectory() as directory:
             arguments = [(name, rank, f"{directory}/store") for rank in range(_cases[name][1])]
             processes = [fork.Process(target=_run, args=each) for each in arguments]

@@ -1,4 +1,4 @@
-"""Jobs of two ranks."""
+"""Jobs of two ranks. This runs the cases of `loops` too."""
 
 import gc
 import time
@@ -9,7 +9,7 @@ import torch._dynamo
 import torch.distributed as dist
 import torch.distributed.checkpoint
 from cases import case, digest, main
-from loops import batch, loader, make, recording, update
+from loops import Network, batch, loader, make, recording, update
 from torch import nn
 from torch.distributed import all_reduce
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
@@ -111,7 +111,7 @@ def compiled_collective():
 @case(ranks=2)
 def compiled_ddp():
     graphs = []
-    model = torch.compile(DistributedDataParallel(make()[0]), backend=recording(graphs))
+    model = torch.compile(DistributedDataParallel(Network()), backend=recording(graphs))
     return train(model), graphs
 
 
