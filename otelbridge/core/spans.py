@@ -134,6 +134,12 @@ def write_interval(
         SPANS.append(end_line(codec.begin_line(span, track), span.duration_ns))
 
 
+def count_since(span: OpenSpan) -> int:
+    """How many spans have been given an id since this one, and so may be its children."""
+    following = int(repr(state.span_ids).removeprefix("count(")[:-1])  # This uses no id up.
+    return int(following - span.span_id - 1)
+
+
 def discard(*unwanted: OpenSpan) -> None:
     """Takes back open spans. Only those that the last segment begins can count as unfinished."""
     for span in unwanted:

@@ -128,7 +128,9 @@ class Loop:
                 timed()
             if self.requests:
                 self.end_requests(only_completed=True)
-            if span is not None and name == "data" and isinstance(error, StopIteration):
+            if is_empty := name == "data" and isinstance(error, StopIteration):
+                error = None
+            if span is not None and is_empty and not spans.count_since(span):
                 span._restore_context()
                 spans.discard(span)
                 self._discarded += [span] if self.step.span else []

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from otelbridge.core.state import SPANS
+from otelbridge.interrupts import suppress
 from otelbridge.model import HOST_TIME
 from otelbridge.probes.base import Finish, Probe, never_compile
 from otelbridge.probes.loop import SILENT, Loop, local
@@ -21,6 +22,11 @@ _TORCH_CALL = {"_compiled_call_impl", "_call_impl"}  # `Module.__call__` uses on
 class TorchProbe(Probe):
     name = "torch"
     installers: ClassVar = {"torch": "_install", "torch.distributed.checkpoint": "_install_saves"}
+
+    def fail(self, error: Exception) -> None:
+        super().fail(error)
+        with suppress(Exception):  # Nothing else would end the open step.
+            local.loop.close()
 
     def _install(self, torch: Any) -> None:
         self._torch = torch

@@ -160,12 +160,12 @@ class StepSpan(ActiveSpan):
         if recent and recent[-1] is self._step:
             recent.pop()
         self._owner._steps.take_back()
-        unwanted = [*children, *([self._root] if self._root else [])]
-        if next(state.span_ids) - self.span_id > len(children) + 1:
+        if spans.count_since(self) > len(children):
             edited = self._edit()
             edited.name, edited.parent_id, edited.attributes = "outside steps", None, {}
-            self.end()
-        spans.discard(*unwanted, self)
+            for span in (*children, self):
+                span.end()
+        spans.discard(*children, self, *([self._root] if self._root else []))
 
 
 def _attempt_and_rank() -> tuple[str, int]:

@@ -1,0 +1,155 @@
+"""How the processes under `otelbridge run` join it, and what it says at the end."""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+import otelbridge
+from tests.support import jobs
+from tests.support.needs import ROOT
+
+API = """
+    from opentelemetry import trace
+    with trace.get_tracer("job").start_as_current_span("work"):
+        pass
+"""
+
+
+def unchanged(source, name="job.py"):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text(dedent(source))
+    return name
+
+
+def run(*command, options=(), **variables):
+    return jobs.cli("run", *options, "--", *command, **variables)
+
+
+def names():
+    return sorted(span.name for span in otelbridge.read("otelbridge-traces") if span.name != "gc")
+
+
+def test_the_api_works_through_a_shell_and_python_m_and_the_users_sitecustomize_runs():
+    unchanged("MARK = 'the user has one'", "site/sitecustomize.py")
+    check = "    import sitecustomize, sys; print(sitecustomize.MARK, 'torch' in sys.modules)"
+    unchanged(API + check)
+    done = run(
+        "sh",
+        "-c",
+        f"{sys.executable} -m job && {sys.executable} job.py",
+        PYTHONPATH=f"{ROOT}{os.pathsep}site",
+    )
+    assert done.stdout == "the user has one False\n" * 2
+    assert names() == ["work", "work"]
+    (trace,) = Path("otelbridge-traces").iterdir()
+    assert f"The trace is in {trace}\n" in done.stderr
+
+
+def test_a_program_that_sets_up_the_sdk_itself_keeps_its_provider():
+    source = """
+        from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry import trace
+        provider = TracerProvider()
+        provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter()))
+        trace.set_tracer_provider(provider)
+        trace.get_tracer("job").start_span("work").end()
+    """
+    done = run(sys.executable, unchanged(source))
+    assert done.stdout.count('"name": "work"') == 1
+    assert "Overriding" not in done.stderr
+
+
+def test_a_process_with_nothing_to_trace_is_as_it_was():
+    source = "import sys; print(sys.path, sorted(set(sys.modules) - {'sitecustomize'}))"
+    command = sys.executable, unchanged(source)
+    bare = subprocess.run(command, env=jobs.environment(), capture_output=True, text=True)
+    done = run(*command)
+    assert done.stdout == bare.stdout
+    assert "nothing was recorded, as the job ran no PyTorch model" in done.stderr
+
+
+def test_a_python_without_otelbridge_runs_as_if_nothing_were_there():
+    venv.create("bare", symlinks=True)
+    unchanged("print('imported')", "torch.py")
+    hook = "PYTHONPATH=${PYTHONPATH%%:*}"  # This leaves the checkout out.
+    done = run("sh", "-c", f"{hook} bare/bin/python -c 'import torch; exit(3)' 2>&1", status=3)
+    assert done.stdout == "imported\n"
+    assert "bare/bin/python cannot import otelbridge" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "flags", "why"),
+    [([], ["-I"], "started no Python that loads"), (["--probes", "none"], [], "probes are off")],
+)
+def test_run_says_why_nothing_was_recorded(options, flags, why):
+    assert why in run(sys.executable, *flags, "-c", "pass", options=options).stderr
+
+
+def test_a_probe_that_does_not_know_the_version_turns_off_with_one_notice():
+    unchanged("", "torch.py")
+    source = unchanged(API + "    import torch; print('ran')")
+    done = run(sys.executable, source, options=["--quiet", "--probes", "torch"])
+    assert (done.stdout, names()) == ("ran\n", ["work"])
+    (notice,) = done.stderr.splitlines()
+    assert "the torch probe is off" in notice
+
+
+COLLECT = "import gc; junk = [[] for _ in range(1_000_000)]; gc.collect()"
+
+
+def has_collections():
+    return any(span.name == "gc" for span in otelbridge.read("otelbridge-traces"))
+
+
+def test_the_gc_probe_by_name_needs_no_framework():
+    run(sys.executable, "-c", COLLECT, options=["--probes", "gc"])
+    assert has_collections()
+
+
+@pytest.mark.parametrize(("probes", "expected"), [(None, False), ("gc", True), (["gc"], True)])
+def test_children_inherit_the_probes_of_configure(probes, expected):
+    child = (
+        f"import otelbridge; otelbridge.configure(); otelbridge.Timeline(0).event('x'); {COLLECT}"
+    )
+    jobs.run(f"""
+        import gc, subprocess
+        gc.disable()
+        configure(probes={probes!r})
+        subprocess.run([sys.executable, "-c", {child!r}], check=True)
+    """)
+    assert has_collections() is expected
+
+
+def test_an_unknown_probe_is_wrong_usage():
+    assert "probes has 'touch'" in run("true", options=["--probes", "touch"], status=2).stderr
+    with pytest.raises(ValueError, match="probes has 'touch'"):
+        otelbridge.configure(probes="auto,touch")
+
+
+STEPS = """
+    timeline = Timeline("main")
+    for n in range({count}):
+        with timeline.step(n), timeline.span("data", padding="x" * 1000):
+            time.sleep({pause})
+"""
+
+
+def test_findings_are_printed_with_an_endpoint_too(http_receiver):
+    script = jobs.script(STEPS.format(count=20, pause=0.02))
+    done = run(sys.executable, script, receiver=http_receiver)
+    assert '"data"' in done.stderr
+    assert f"spans went to {http_receiver.url}" in done.stderr
+    assert "latest" not in done.stderr
+    assert list(Path("otelbridge-traces").iterdir()) == []
+
+
+def test_the_findings_of_a_long_run_cover_its_latest_steps_and_say_so():
+    done = run(sys.executable, jobs.script(STEPS.format(count=5000, pause=0)))
+    count = done.stderr.partition("These findings cover the latest ")[2].partition(" steps")[0]
+    assert 1000 < int(count.replace(",", "")) < 5000
