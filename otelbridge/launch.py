@@ -25,6 +25,7 @@ _OPEN_MPI_VARIABLES = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_or
 _FIRST_RESERVED_STEP = 0xFFFFFFF0  # SLURM numbers a batch script and salloc's shell from here.
 _BARE_SHELL = re.compile(r"(\S*/)?-?(ba|da|z|k|t?c|fi)?sh( --?[a-z]+)*")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_RAW_ENVIRON = getattr(environ, "_data", None) if os.name == "posix" else None
 _PARENT, _START_TIME = 1, 19  # These count the fields that follow the name in /proc/PID/stat.
 
 
@@ -34,7 +35,9 @@ def rank() -> int | None:
 
 def may_have_a_rank_by_now() -> bool:
     """Quicker than asking again: only these two ways of getting one can come late."""
-    return "RANK" in environ or _process_group() is not None
+    # Each step of a lone process asks this, and a miss in `environ` itself raises an exception.
+    has_variable = b"RANK" in _RAW_ENVIRON if _RAW_ENVIRON is not None else "RANK" in environ
+    return has_variable or _process_group() is not None
 
 
 def _place() -> tuple[int | None, int | None]:
@@ -65,9 +68,10 @@ def _number(variable: str) -> int | None:
 
 def _process_group() -> Any:
     distributed = sys.modules.get("torch.distributed")
-    with suppress(Exception):
+    try:
         return distributed if distributed and distributed.is_initialized() else None
-    return None
+    except Exception:
+        return None
 
 
 def _in_ray_worker() -> bool:

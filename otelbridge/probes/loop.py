@@ -15,6 +15,7 @@ from otelbridge.core.clock import ANCHOR_NS, ticks
 from otelbridge.core.context import SPAN_KEY, current_context
 from otelbridge.core.spans import topmost_open
 from otelbridge.core.track import Track, stacks
+from otelbridge.model import STEP
 from otelbridge.probes.base import Finish
 from otelbridge.probes.scope import Scope
 from otelbridge.recorders import steps
@@ -52,7 +53,7 @@ class Loop:
             self.end_step()
         if self.step.span is None and not Loop.script_has_steps:
             self.number = self.number if number is None else number
-            self.step.enter(self.timeline.step(self.number))
+            self.step.enter(StepSpan(self.timeline, "rank", {STEP: self.number}))
 
     def end_step(self, error: BaseException | None = None, stopped: int | None = None) -> None:
         """A step in which nothing was trained is taken back, unless it failed."""
@@ -61,7 +62,8 @@ class Loop:
         discarded, self._discarded = self._discarded, []
         if not isinstance(span, StepSpan):
             return
-        self.end_requests()
+        if self.requests:
+            self.end_requests()
         self.step.leave()
         if not is_real:
             span._take_back(*discarded)
@@ -106,16 +108,13 @@ class Loop:
 
     def begin(self, name: str, **attributes: Any) -> Finish:
         """Begins a phase. It gets no span if the job has opened one of the same name."""
-        scope = self.evaluation if self.evaluation.span else self.step
-        span = timed = None
-        is_inside = scope.holds_current_span(name)
-        if not _is_open_already(name):
-            span = self.prepare(name, attributes)
-            if is_inside or scope.span is None:
-                span.__enter__()
-            else:
-                span._begin(scope.span)
-                span._make_current(current_context())
+        span: ActiveSpan | None
+        timed = None
+        # Between real work the caches are cold, so the common case runs as little code as it can.
+        if current_context() is self.step.undisturbed and not stacks.get()[1]:
+            span = self.timeline.span(name, **attributes).__enter__()
+        else:
+            span = self._open_among_others(name, attributes)
         if Loop.time_on_device and isinstance(
             current := span or current_context().get(SPAN_KEY), ActiveSpan
         ):
@@ -128,17 +127,35 @@ class Loop:
                 timed()
             if self.requests:
                 self.end_requests(only_completed=True)
-            if is_empty := name == "data" and isinstance(error, StopIteration):
-                error = None
-            if span is not None and is_empty and not spans.count_since(span):
-                span._restore_context()
-                spans.discard(span)
-                self._discarded += [span] if self.step.span else []
+            if span is not None and error is None:
+                span.__exit__(None, None, None)
             elif span is not None:
-                span.__exit__(type(error) if error else None, error, None)
+                self._end_by_error(span, error)
             self.active_at = ticks()
 
         return finish
+
+    def _open_among_others(self, name: str, attributes: dict[str, Any]) -> ActiveSpan | None:
+        scope = self.evaluation if self.evaluation.span else self.step
+        is_inside = scope.holds_current_span(name)
+        if _is_open_already(name):
+            return None
+        span = self.prepare(name, attributes)
+        if is_inside or scope.span is None:
+            return span.__enter__()
+        span._begin(scope.span)
+        span._make_current(current_context())
+        return span
+
+    def _end_by_error(self, span: ActiveSpan, error: BaseException | None) -> None:
+        if span.name != "data" or not isinstance(error, StopIteration):
+            span.__exit__(type(error) if error else None, error, None)
+        elif spans.count_since(span):
+            span.__exit__(None, None, None)
+        else:  # The end of an epoch is no fetch.
+            span._restore_context()
+            spans.discard(span)
+            self._discarded += [span] if self.step.span else []
 
     def begin_pause(self, name: str) -> Finish | None:
         """Begins a checkpoint, or an evaluation whose end a framework will tell."""

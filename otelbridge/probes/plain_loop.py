@@ -26,7 +26,7 @@ class _Model(NamedTuple):
 class PlainLoop:
     def __init__(self) -> None:
         # Optimizers and modules are kept by id, as a subclass need not be hashable.
-        self._expected: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._expected: dict[int, weakref.ref[Any]] = {}  # A step ends when these have updated.
         self._stepped: dict[int, weakref.ref[Any]] = {}  # These have updated in the open step.
         self._models: dict[int, _Model] = {}
         self._model: weakref.ref[Any] | None = None  # This was trained last.
@@ -36,7 +36,8 @@ class PlainLoop:
         self._step: object = None  # `_stepped` is about this one.
 
     def expect(self, optimizer: Any) -> None:
-        self._expected[id(optimizer)] = optimizer
+        key, expected = id(optimizer), self._expected
+        expected[key] = weakref.ref(optimizer, lambda _: expected.pop(key, None))
         self._models.clear()
 
     def is_helper(self) -> bool:
@@ -46,7 +47,7 @@ class PlainLoop:
         return not self._expected and steps.recent[-1].thread != threading.get_native_id()
 
     def _infers(self, loop: Loop) -> bool:
-        return not (loop.is_driven or loop.is_evaluating) and len(self._expected) > 0
+        return not (loop.is_driven or loop.is_evaluating) and bool(self._expected)
 
     def fetch(self, iterator: Any, has_grad: bool) -> Finish:
         loop = local.loop
@@ -107,7 +108,8 @@ class PlainLoop:
         key, models = id(module), self._models
         if (model := models.get(key)) is None:
             first = next((id(each) for each in module.parameters() if each.requires_grad), None)
-            groups = [group for each in self._expected.values() for group in each.param_groups]
+            optimizers = [each() for each in list(self._expected.values())]
+            groups = [group for each in optimizers for group in getattr(each, "param_groups", ())]
             is_trained = first is not None and (
                 any(first == each.parameter and each.is_trained for each in list(models.values()))
                 or any(first == id(each) for group in groups for each in group["params"])
@@ -120,10 +122,8 @@ class PlainLoop:
         loop = local.loop
         if self._infers(loop):
             self._continue_or_begin(loop)
-        if loop.step.span is not None:
-            loop.has_work = loop.has_trained = True
-            if loop.has_data:
-                self._training_loaders.add(self._loader)
+        if loop.has_data:
+            self._training_loaders.add(self._loader)
 
     def _continue_or_begin(self, loop: Loop) -> None:
         if loop.is_updated and not self._all_have_stepped():  # As in a GAN, another's turn comes.
@@ -134,7 +134,7 @@ class PlainLoop:
             loop.has_work = True
 
     def _all_have_stepped(self) -> bool:
-        return all(key in self._stepped for key in self._expected)
+        return self._expected.keys() <= self._stepped.keys()
 
     def before_update(self, optimizer: Any) -> None:
         loop = local.loop
@@ -143,9 +143,9 @@ class PlainLoop:
         if self._infers(loop):
             if id(optimizer) in self._stepped and self._step is loop.step.span:
                 # The others were waited for in vain, so from now on these end a step.
-                stepped = {key: each() for key, each in self._stepped.items()}
                 self._expected.clear()
-                self._expected.update({k: each for k, each in stepped.items() if each is not None})
+                for each in filter(None, [each() for each in self._stepped.values()]):
+                    self.expect(each)
                 loop.is_updated = True
                 loop.begin_step()
             elif not loop.is_updated:
@@ -163,7 +163,7 @@ class PlainLoop:
         self.note_inner(optimizer)
         if not self._infers(loop) or loop.step.span is None:
             return
-        loop.is_updated = loop.is_updated or any(key in self._stepped for key in self._expected)
+        loop.is_updated = loop.is_updated or not self._expected.keys().isdisjoint(self._stepped)
         # With no DataLoader to say so, the next step's data is made from here on.
         if not loop.has_data and loop.phase is None and self._all_have_stepped():
             loop.begin_step()

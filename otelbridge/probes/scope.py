@@ -20,11 +20,14 @@ class Scope:
         self.span: ActiveSpan | None = None
         self._context: Any = None  # This is the context that holds the span.
         self._outer: Any = None
+        self.undisturbed: Any = None  # This is that context, unless the job's span may be adopted.
         self._previous: Trace | None = None
 
     def enter(self, span: ActiveSpan) -> None:
         context = current_context()
-        if self._is_in_previous(context):  # A span of the job's outlasts the previous step.
+        if context and self._is_in_previous(
+            context
+        ):  # A span of the job's outlasts the previous step.
             attach(self._outer)
             span.__enter__()
             attach(context)
@@ -32,14 +35,16 @@ class Scope:
         else:
             span.__enter__()
             self._outer, self._context = context, current_context()
+            if type(context.get(SPAN_KEY)) is not ActiveSpan:
+                self.undisturbed = self._context
         span._token, self.span = None, span
 
     def leave(self) -> None:
-        span, self.span = self.span, None
+        span, self.span, self.undisturbed = self.span, None, None
         if span is None:
             return
         outer = self._outer.get(SPAN_KEY)
-        self._previous = None if _is_in(outer, span.trace) else span.trace
+        self._previous = None if outer is not None and _is_in(outer, span.trace) else span.trace
         if current_context() is self._context:
             attach(self._outer)
         if outer is None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import threading
 from itertools import pairwise
-from statistics import median
 from types import FrameType
 
 from otelbridge.core import spans
@@ -72,7 +71,7 @@ def _patience_ns() -> float:
     periods = [later.started - earlier.started for earlier, later in pairwise(latest)]
     if not periods and latest and latest[0].stopped:
         periods = [latest[0].stopped - latest[0].started]
-    return _USUAL_STEPS * median(periods) if periods else _FIRST_STEP_NS
+    return _USUAL_STEPS * sorted(periods)[len(periods) // 2] if periods else _FIRST_STEP_NS
 
 
 def _record(step: steps.Step) -> None:

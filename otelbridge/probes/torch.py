@@ -29,7 +29,7 @@ class TorchProbe(Probe):
             local.loop.close()
 
     def _install(self, torch: Any) -> None:
-        self._torch = torch
+        self._torch, self._loss = torch, torch.nn.modules.loss._Loss
         self._steps: weakref.WeakSet[Any] = weakref.WeakSet()  # These are our own wrappers.
         self.wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", self._fetch)
         # TorchScript and the compiler know `backward` and `grad` by identity. Both call this.
@@ -71,8 +71,6 @@ class TorchProbe(Probe):
 
     def _is_background(self, loop: Loop) -> bool:
         """Whether this is a DataLoader's worker, or a thread that helps another one's step."""
-        if loop.step.span is not None:
-            return False
         if self._torch.utils.data.get_worker_info() is not None:
             loop.phase = SILENT
             return True
@@ -80,24 +78,29 @@ class TorchProbe(Probe):
 
     def _fetch(self, iterator: Any, /, *_: Any, **__: Any) -> Finish | None:
         loop = local.loop
-        if loop.phase is not None or self._is_background(loop):
+        if loop.phase is not None or (loop.step.span is None and self._is_background(loop)):
             return None
         return plain.loop.fetch(iterator, self._torch.is_grad_enabled())
 
     def _forward(self, module: Any, /, *_: Any, **__: Any) -> Finish | None:
-        loop, torch = local.loop, self._torch
-        if loop.phase is not None or isinstance(module, torch.nn.modules.loss._Loss):
+        loop = local.loop
+        if loop.phase is not None or isinstance(module, self._loss):
             return None
-        if self._is_background(loop):
+        if loop.step.span is None and self._is_background(loop):
             return None
-        plain.loop.before_forward(module, torch.is_grad_enabled())
+        if not loop.is_driven:
+            plain.loop.before_forward(module, self._torch.is_grad_enabled())
         return loop.begin("forward", module=type(module).__name__)
 
     def _backward(self, *_: Any, **__: Any) -> Finish | None:
         loop = local.loop
-        if loop.phase not in (None, "forward") or self._is_background(loop):
+        if loop.phase not in (None, "forward"):
             return None
-        plain.loop.before_backward()
+        if loop.step.span is None and self._is_background(loop):
+            return None
+        if not loop.is_driven:
+            plain.loop.before_backward()
+        loop.has_work = loop.has_trained = loop.step.span is not None
         return loop.begin("backward")
 
     def _checkpoint(self, *_: Any, **__: Any) -> Finish | None:
@@ -143,7 +146,9 @@ class TorchProbe(Probe):
         """The scaler skips the update when gradients overflow, and the step ends all the same."""
         return self._update(optimizer)
 
-    def _update(self, optimizer: Any = None, *_: Any, **__: Any) -> _Update | None:
+    def _update(self, optimizer: Any = None, *_: Any, **__: Any) -> Finish | None:
+        if (loop := local.loop).is_driven and loop.phase is None:
+            return loop.begin("optimizer", optimizer=type(optimizer).__name__)
         if update := self._closure_update(optimizer):
             update.begin()
         return update
