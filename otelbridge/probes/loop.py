@@ -30,7 +30,7 @@ class Loop:
     time_on_device: Callable[[ActiveSpan], Callable[[], object] | None] | None = None
 
     def __init__(self) -> None:
-        thread = threading.current_thread()
+        self._thread = thread = threading.current_thread()
         track = "main" if thread is threading.main_thread() else thread.name
         self.timeline = Timeline(track, keep=0)
         self.timeline._steps = StepCounter(series=f"probes/{track}")
@@ -52,8 +52,18 @@ class Loop:
         if self.is_updated:
             self.end_step()
         if self.step.span is None and not Loop.script_has_steps:
+            if self not in _kept:
+                self._keep()
             self.number = self.number if number is None else number
             self.step.enter(StepSpan(self.timeline, "rank", {STEP: self.number}))
+
+    def _keep(self) -> None:
+        """A thread's last step is still open when the thread ends, and its loop must outlive it."""
+        for other in list(_kept):
+            if not other._thread.is_alive():
+                _kept.discard(other)
+                other.close()
+        _kept.add(self)
 
     def end_step(self, error: BaseException | None = None, stopped: int | None = None) -> None:
         """A step in which nothing was trained is taken back, unless it failed."""
@@ -89,6 +99,7 @@ class Loop:
         if not (self.has_work or self.is_driven):
             self.end_step()
         self.pause()
+        self._keep()
         self.evaluation.enter(self.timeline.span("eval"))
         self.active_at = ticks()
 
@@ -223,12 +234,15 @@ class _Local(threading.local):
 
 
 loops: WeakSet[Loop] = WeakSet()
+_kept: set[Loop] = set()
 local = _Local()
 
 
 def close_all() -> None:
     """An exception that ends the program is the failure of the step that it came in."""
-    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    error = sys.exc_info()[1] or (None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+    if isinstance(error, SystemExit):  # `torch.multiprocessing` turns an exception into one.
+        error = (error.__context__ or error) if error.code else None
     for loop in list(loops):
         loop.close(error if loop is local.loop else None)
 
@@ -238,6 +252,7 @@ def forget() -> None:
     local.loop.evaluation.leave()
     local.loop.step.leave()
     loops.clear()
+    _kept.clear()
     local.__init__()  # type: ignore[misc]
 
 

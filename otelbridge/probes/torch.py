@@ -29,6 +29,8 @@ class TorchProbe(Probe):
             local.loop.close()
 
     def _install(self, torch: Any) -> None:
+        global _is_compiling
+        _is_compiling = torch.compiler.is_dynamo_compiling
         self._torch, self._loss = torch, torch.nn.modules.loss._Loss
         self._steps: weakref.WeakSet[Any] = weakref.WeakSet()  # These are our own wrappers.
         self.wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", self._fetch)
@@ -80,6 +82,8 @@ class TorchProbe(Probe):
         loop = local.loop
         if loop.phase is not None or (loop.step.span is None and self._is_background(loop)):
             return None
+        if loop.is_driven:
+            return loop.begin("data")
         return plain.loop.fetch(iterator, self._torch.is_grad_enabled())
 
     def _forward(self, module: Any, /, *_: Any, **__: Any) -> Finish | None:
@@ -115,29 +119,13 @@ class TorchProbe(Probe):
         original = kind.step
         if original in self._steps:
             return
-        plainly, call = self.around(original, self._update), self.call
-        is_compiling = self._torch.compiler.is_dynamo_compiling
 
+        # cloudpickle copies this with a class that a script defines, so it refers to little.
         @functools.wraps(original)
         def step(*arguments: Any, **keywords: Any) -> Any:
-            if is_compiling() or not (self.is_on and SPANS.live):
-                return original(*arguments, **keywords)
-            closure = arguments[1] if len(arguments) == 2 else keywords.get("closure")
-            if not callable(closure) or not (update := call(self._closure_update, *arguments[:1])):
-                return plainly(*arguments, **keywords)
-            closure = call(self.around, closure, update.interrupt) or closure
-            if len(arguments) == 2:
-                arguments = arguments[0], closure
-            else:
-                keywords["closure"] = closure
-            try:
-                result = original(*arguments, **keywords)
-            except BaseException as error:
-                call(update, error, None)
-                raise
-            call(update, None, None)
-            return result
+            return _step(original, arguments, keywords)
 
+        never_compile(_step)
         never_compile(step)
         self._steps.add(step)
         kind.step = step
@@ -165,6 +153,34 @@ class TorchProbe(Probe):
     def _mark_host_time(self, span: StepSpan) -> None:
         if self.is_on and Loop.time_on_device is None and self._torch.cuda.is_initialized():
             span.set_attribute(HOST_TIME, True)
+
+
+def _is_compiling() -> bool:
+    """torch's own test replaces this when the probe is installed."""
+    return False
+
+
+def _step(original: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if _is_compiling() or not (probe.is_on and SPANS.live):
+        return original(*arguments, **keywords)
+    closure, call = arguments[1] if len(arguments) == 2 else keywords.get("closure"), probe.call
+    if not callable(closure):
+        finish = call(probe._update, *arguments[:1])
+    elif finish := call(probe._closure_update, *arguments[:1]):
+        closure = call(probe.around, closure, finish.interrupt) or closure
+        if len(arguments) == 2:
+            arguments = arguments[0], closure
+        else:
+            keywords["closure"] = closure
+    if finish is None:
+        return original(*arguments, **keywords)
+    try:
+        result = original(*arguments, **keywords)
+    except BaseException as error:
+        call(finish, error, None)
+        raise
+    call(finish, None, None)
+    return result
 
 
 class _Update:

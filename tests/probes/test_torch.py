@@ -9,6 +9,7 @@ from tests.probes.jobs import PROGRAMS, RUN, Job, steps
 from tests.support import needs
 
 needs.module("torch")
+needs.module("cloudpickle")
 pytestmark = pytest.mark.xdist_group("probes-torch")
 
 STEP = "data forward backward optimizer"
@@ -29,6 +30,8 @@ TREES = {
     "several_updates_of_a_batch": [*steps(STEP, [0]), *steps(NO_DATA, [1, 2])],
     "workers": steps(STEP, range(4)),
     "prefetching_thread": steps(NO_DATA, range(3)),
+    "in_a_thread": steps(NO_DATA, range(2)),
+    "dies": [*steps(STEP, [0]), *steps("data", [1])],
     "inference": ["data", "forward"] * 2,
     "killed": [*steps(STEP, [0]), "step 1!(rank!(data!))"],
     "own_spans": [
@@ -44,8 +47,9 @@ TREES = {
     "instrumented_hook": steps("data forward backward all_reduce optimizer", range(2), ranks=2),
     "fsdp": steps("data forward(all_gather) backward(reduce_scatter_single) optimizer", [0, 1], 2),
 }
-NO_RESULT = {"killed", "stalls"}
+NO_RESULT = {"killed", "dies", "stalls"}
 OTHERS = (
+    "sends_its_optimizer "
     "raises collects copies compiled compiled_step uneven fsdp2 compiled_collective compiled_ddp"
 )
 
@@ -105,6 +109,13 @@ def test_a_step_links_to_the_scripts_span_around_it(traced):
 def test_a_failed_phase_is_an_error(traced):
     (forward,) = traced.spans("raises", "forward")
     assert "shapes cannot be multiplied" in forward.status.message
+
+
+def test_the_exception_that_ends_a_process_fails_its_step(traced):
+    assert [span.status.message[:17] for span in traced.spans("dies", "rank")] == [
+        "",
+        "ZeroDivisionError",
+    ]
 
 
 def test_a_long_collection_is_a_span_of_its_step(traced):

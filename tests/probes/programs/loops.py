@@ -7,9 +7,11 @@ import os
 import pickle
 import queue
 import signal
+import sys
 import threading
 import time
 
+import cloudpickle
 import torch
 import torch._dynamo
 from cases import case, digest, main
@@ -226,6 +228,40 @@ def raises():
         except (RuntimeError, TypeError) as error:
             messages.append(repr(error))
     return messages
+
+
+@case
+def in_a_thread():
+    def train():
+        model, optimizer = make()
+        for _ in range(2):
+            update(model, optimizer, *batch())
+
+    thread = threading.Thread(target=train)
+    thread.start()
+    thread.join()
+    return digest()
+
+
+@case
+def dies():
+    model, optimizer = make()
+    for n, each in enumerate(loader(3)):
+        try:
+            1 / (1 - n)
+        except ZeroDivisionError:
+            sys.exit(1)
+        update(model, optimizer, *each)
+
+
+@case
+def sends_its_optimizer():
+    class Custom(torch.optim.Optimizer):
+        def step(self):
+            return "stepped"
+
+    optimizer = Custom(make()[0].parameters(), {})
+    return pickle.loads(cloudpickle.dumps(optimizer)).step()
 
 
 @case
