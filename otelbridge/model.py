@@ -37,7 +37,7 @@ COLLECTIVE_BYTES = "otelbridge.collective.bytes"
 STACK = "otelbridge.stack"  # on a `stacks` span: the stalled thread's frames, outermost first
 OTHER_STACKS = "otelbridge.stack.others"  # on the same span: every other thread's, by thread name
 DEVICE = "otelbridge.device"  # marks a span that is time on this device, such as "cuda:0"
-HOST_TIME = "otelbridge.host_time"  # on a `rank` span: a GPU was in use, and was not timed
+HOST_TIME = "otelbridge.host_time"  # on a `rank` or a collective: its GPU work was not timed
 
 # OTLP's flags on a span. The low byte is the W3C trace flags.
 DEFAULT_FLAGS = 0x101  # The span is sampled, and its parent is known to be local.

@@ -44,7 +44,8 @@ def _from_collectives(table: Table, steps: Steps, host: Ints) -> _Pairs:
     points = sync_points.of_collectives(table, steps)
     if not len(points.row):
         points = sync_points.of_backward_passes(table, steps)
-    usable = ~(table.named(_ONE_SIDED) | table.has(model.UNFINISHED))[points.row]
+    only_launched = table.has(model.HOST_TIME) & table.has(model.COLLECTIVE)
+    usable = ~(table.named(_ONE_SIDED) | table.has(model.UNFINISHED) | only_launched)[points.row]
     rows, point = points.row[usable], points.point[usable]
     first = rows[best(point, len(points.row), -table.rank[rows])[point]]
     ahead = table.end[rows] - table.end[first]

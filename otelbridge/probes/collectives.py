@@ -5,13 +5,20 @@ from __future__ import annotations
 import functools
 import inspect
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 from otelbridge.core.context import current_context
 from otelbridge.core.track import innermost
-from otelbridge.interrupts import reraise_if_from_signal
-from otelbridge.model import COLLECTIVE, COLLECTIVE_BYTES, COLLECTIVE_GROUP, COLLECTIVE_SEQUENCE
+from otelbridge.interrupts import suppress
+from otelbridge.model import (
+    COLLECTIVE,
+    COLLECTIVE_BYTES,
+    COLLECTIVE_GROUP,
+    COLLECTIVE_SEQUENCE,
+    HOST_TIME,
+)
 from otelbridge.probes.base import Finish, Probe, never_compile
 from otelbridge.probes.loop import SILENT, local, loops
 from otelbridge.recorders import steps
@@ -25,12 +32,13 @@ _COLLECTIVES = (
 )
 _POINT_TO_POINT = ("send", "recv", "send_object_list", "recv_object_list")
 _INPUTS = ("tensor", "input_tensor", "input", "tensors", "input_tensor_list", "input_list")
+_FUNCTIONAL = "torch.distributed._functional_collectives"  # DTensor communicates through these.
 _MAX_REQUESTS = 1024
 
 
 class CollectivesProbe(Probe):
     name = "torch"
-    installers: ClassVar = {"torch": "_install"}
+    installers: ClassVar = {"torch": "_install", _FUNCTIONAL: "_install_functional"}
 
     def _install(self, torch: Any) -> None:
         if not torch.distributed.is_available():
@@ -47,6 +55,27 @@ class CollectivesProbe(Probe):
         ddp = torch.nn.parallel.DistributedDataParallel
         self.wrap(ddp, "_ddp_init_helper", self._new_reducer)
         self.wrap(ddp, "_distributed_broadcast_coalesced", self._broadcast_buffers)
+
+    def _install_functional(self, module: Any) -> None:
+        for name in (*_COLLECTIVES, "all_gather_tensor"):
+            if inspect.isfunction(getattr(module, name, None)):
+                self.wrap(module, name, self._functional(module, name))
+        self.wrap(
+            module, "wait_tensor", lambda tensor: lambda error, _: _end_request(tensor, error)
+        )
+
+    def _functional(self, module: Any, name: str) -> Callable[..., Finish | None]:
+        names = list(inspect.signature(getattr(module, name)).parameters)
+
+        def begin(*arguments: Any, **keywords: Any) -> Finish | None:
+            given, group = dict(zip(names, arguments, strict=False), **keywords), None
+            if not module._are_we_tracing():
+                with suppress(Exception):  # The call itself will say what is wrong with its group.
+                    found = module._resolve_group_name(given["group"], given.get("tag", ""))
+                    group = self._c10d._resolve_process_group(found)
+            return None if group is None else self._begin(name, group, given.get("self"), True)
+
+        return begin
 
     def _wrap_collective(self, name: str) -> None:
         function = getattr(self._c10d, name)
@@ -81,6 +110,10 @@ class CollectivesProbe(Probe):
         tensors = [each for each in tensors if isinstance(each, self._torch.Tensor)]
         if tensors or "barrier" in name:
             about[COLLECTIVE_BYTES] = sum(map(_size, tensors))
+        # On a device the host only launches it, and a query could break a graph capture.
+        is_on_device = not all(each.is_cpu for each in tensors)
+        if is_on_device := is_on_device or (name == "barrier" and "nccl" in group.name()):
+            about[HOST_TIME] = True
 
         span, context = loop.prepare(name, about), current_context()
         parent = innermost(context, None, name)
@@ -92,13 +125,12 @@ class CollectivesProbe(Probe):
 
         def finish(error: BaseException | None, work: Any) -> None:
             loop.phase = outer
-            # On a device the host only launches it, and a query could break a graph capture.
-            if is_async and type(work) is self._c10d.Work and all(e.is_cpu for e in tensors):
-                if tensors or not self._torch.cuda.is_initialized():
-                    loop.end_requests(only_completed=len(loop.requests) < _MAX_REQUESTS)
-                    loop.requests.append((work, span))
-                    return
-            span.__exit__(type(error) if error else None, error, None)
+            is_polled = type(work) is self._c10d.Work
+            if is_async and not is_on_device and (is_polled or hasattr(work, "trigger_wait")):
+                loop.end_requests(only_completed=len(loop.requests) < _MAX_REQUESTS)
+                loop.requests.append((work if is_polled else _Lazy(work.elem), span))
+            else:
+                span.__exit__(type(error) if error else None, error, None)
 
         return finish
 
@@ -136,6 +168,16 @@ class CollectivesProbe(Probe):
         return self._begin("all_reduce", proxy.group, tensors, True)
 
 
+class _Lazy:
+    """A functional collective's result, which is waited for at its first use."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor_id = id(tensor)  # Holding the tensor would keep its memory.
+
+    def is_completed(self) -> bool:
+        return False
+
+
 def _group_class(torch: Any, probe: CollectivesProbe) -> Any:
     class Group(torch.distributed.ProcessGroup):  # type: ignore[misc]
         """Stands between a reducer and its group. A hook would change the reducer's arithmetic."""
@@ -162,18 +204,16 @@ def _group_class(torch: Any, probe: CollectivesProbe) -> Any:
 def _end_request(work: Any, error: BaseException | None) -> None:
     for loop in (local.loop,) if local.loop.requests else list(loops):
         for request in loop.requests:
-            if request[0] is work:
+            if request[0] is work or getattr(request[0], "tensor_id", None) == id(work):
                 loop.requests = [each for each in loop.requests if each is not request]
                 request[1].__exit__(type(error) if error else None, error, None)
                 return
 
 
 def _name_of(group: Any) -> str:
-    try:
+    with suppress(RuntimeError):  # A group that was made by hand has none.
         return str(group.group_name)
-    except RuntimeError as error:  # A group that was made by hand has none.
-        reraise_if_from_signal(error)
-        return ""
+    return ""
 
 
 def _size(tensor: Any) -> int:

@@ -1,4 +1,4 @@
-"""Hand-written loops, on one rank and on two, traced with no change and compared with no tracing."""
+"""Hand-written loops on one rank and on two, traced with no change and compared with no tracing."""
 
 import sys
 
@@ -42,6 +42,7 @@ TREES = {
     "own_steps": ["outside steps(data)", *steps(NO_DATA, [10]), "data", *steps(NO_DATA, [11])],
     "own_steps_of_a_loader": steps(STEP, [5, 6]),
     "ddp": steps("data forward(broadcast) backward(all_reduce) optimizer", range(3), ranks=2),
+    "tensor_parallel": steps("data forward(all_reduce) backward optimizer", range(2), ranks=2),
     "hooked": steps(DDP, range(2), ranks=2),
     "instrumented": steps("data forward backward all_reduce optimizer", range(2), ranks=2),
     "instrumented_hook": steps("data forward backward all_reduce optimizer", range(2), ranks=2),

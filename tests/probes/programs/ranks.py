@@ -15,6 +15,7 @@ from torch.distributed import all_reduce
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
 
@@ -75,6 +76,13 @@ def fsdp2():
     result = train(model)
     dist.checkpoint.save(model.state_dict(), checkpoint_id="sharded")
     return result
+
+
+@case(ranks=2)
+def tensor_parallel():
+    plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
+    model = parallelize_module(make()[0], init_device_mesh("cpu", (2,)), plan, src_data_rank=None)
+    return train(model.eval())
 
 
 @case(ranks=2)
