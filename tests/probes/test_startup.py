@@ -55,13 +55,17 @@ def test_a_program_that_sets_up_the_sdk_itself_keeps_its_provider():
         from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry import trace
+        early = trace.get_tracer("library")
         provider = TracerProvider()
         provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter()))
         trace.set_tracer_provider(provider)
         trace.get_tracer("job").start_span("work").end()
+        with early.start_as_current_span("work"):
+            pass
     """
     done = run(sys.executable, unchanged(source))
-    assert done.stdout.count('"name": "work"') == 1
+    assert done.stdout.count('"name": "work"') == 2
+    assert names() == ["work", "work"]
     assert "Overriding" not in done.stderr
 
 

@@ -22,13 +22,11 @@ def _note(name, text=""):
 
 def _join():
     try:
-        __import__("otelbridge")
+        __import__("otelbridge.runtime.startup")
     except (ImportError, SyntaxError) as error:
         _note("failed", sys.executable + " cannot import otelbridge: " + str(error))
     except Exception as error:
         _note("failed", "otelbridge failed in " + sys.executable + ": " + type(error).__name__)
-    else:
-        _note("joined")
 
 
 class _Finder:
