@@ -128,7 +128,7 @@ class CollectivesProbe(Probe):
             is_polled = type(work) is self._c10d.Work
             if is_async and not is_on_device and (is_polled or hasattr(work, "trigger_wait")):
                 loop.end_requests(only_completed=len(loop.requests) < _MAX_REQUESTS)
-                loop.requests.append((work if is_polled else _Lazy(work.elem), span))
+                loop.requests.append((_Request(work if is_polled else work.elem, is_polled), span))
             else:
                 span.__exit__(type(error) if error else None, error, None)
 
@@ -168,14 +168,19 @@ class CollectivesProbe(Probe):
         return self._begin("all_reduce", proxy.group, tensors, True)
 
 
-class _Lazy:
-    """A functional collective's result, which is waited for at its first use."""
+class _Request:
+    """What the job will wait for: a `Work`, or the tensor that a functional collective gives."""
 
-    def __init__(self, tensor: Any) -> None:
-        self.tensor_id = id(tensor)  # Holding the tensor would keep its memory.
+    def __init__(self, awaited: Any, is_work: bool) -> None:
+        self.id = id(awaited)
+        self._work = awaited if is_work else None  # Holding a tensor would keep its memory.
 
     def is_completed(self) -> bool:
-        return False
+        if self._work is None:
+            return False
+        with suppress(RuntimeError):  # DDP waits for the future, which is done a little earlier.
+            return bool(self._work.get_future().done())
+        return bool(self._work.is_completed())
 
 
 def _group_class(torch: Any, probe: CollectivesProbe) -> Any:
@@ -204,7 +209,7 @@ def _group_class(torch: Any, probe: CollectivesProbe) -> Any:
 def _end_request(work: Any, error: BaseException | None) -> None:
     for loop in (local.loop,) if local.loop.requests else list(loops):
         for request in loop.requests:
-            if request[0] is work or getattr(request[0], "tensor_id", None) == id(work):
+            if request[0].id == id(work):
                 loop.requests = [each for each in loop.requests if each is not request]
                 request[1].__exit__(type(error) if error else None, error, None)
                 return

@@ -34,7 +34,7 @@ def _follow(provider: Any) -> None:
         about = scope.name, scope.version, scope.schema_url, scope.attributes
         tracer.start_span = provider.get_tracer(*about).start_span
     writer = runtime.bridge._writer if runtime.bridge else None
-    if writer and providers.installed() is provider:
+    if writer and providers.installed():
         processor.sample_with(provider.sampler)
         # With an endpoint, the program's own exporters send its spans, and none goes out twice.
         processor.join(provider).enabled = not writer.run.settings.traces

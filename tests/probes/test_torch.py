@@ -169,6 +169,14 @@ def test_an_asynchronous_collective_lasts_until_its_wait_returns(traced):
     )  # The two clocks differ a little.
 
 
+@pytest.mark.parametrize("case", ["ddp", "hooked", "uneven"])
+def test_the_gradient_all_reduce_ends_within_its_backward_pass(traced, case):
+    ends = {span.span_id: span.end_ns for span in traced.spans(case, "backward")}
+    inside = [span for span in traced.spans(case, "all_reduce") if span.parent_id in ends]
+    assert len(inside) == len(ends)
+    assert all(span.end_ns <= ends[span.parent_id] for span in inside)
+
+
 def test_a_sharded_checkpoint_holds_its_collectives(traced):
     assert [tree.partition("(")[0] for tree in traced.trees("fsdp2")[2:]] == ["checkpoint"] * 2
 
