@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from otelbridge.config import Settings
-from otelbridge.journal.spool import Rules
 from otelbridge.model import Attributes, Span
 
 if TYPE_CHECKING:
@@ -41,7 +40,6 @@ class Latest:
 
 class Options(NamedTuple):
     settings: Settings
-    rules: Rules | None = None
     # Only the process that called `configure()` has the next three.
     redact: Callable[[Span], Span | None] | None = None
     processors: Processors | None = None
