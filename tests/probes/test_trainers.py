@@ -1,11 +1,11 @@
-"""Hugging Face's Trainer and Lightning, on two ranks with no change, and through the callbacks."""
+"""Whole jobs under their own launchers: the example, Hugging Face's Trainer and Lightning."""
 
 import sys
 
 import pytest
 
 from otelbridge.model import COLLECTIVE, STEP
-from tests.integrations.launching import TWO_RANKS
+from tests.integrations.launching import EXAMPLES, TWO_RANKS
 from tests.probes.jobs import PROGRAMS, RUN, Job, steps, trees
 from tests.support import needs
 
@@ -23,6 +23,15 @@ def both(tmp_path, *command):
     traced, bare = Job(tmp_path / "traced", *RUN, "--", *command), Job(tmp_path / "bare", *command)
     assert "otelbridge:" not in traced.stderr
     return traced, bare
+
+
+def test_the_example_on_two_ranks_names_its_straggler(tmp_path):
+    job = Job(tmp_path, *RUN, "--", *TWO_RANKS, "--standalone", EXAMPLES / "train.py")
+    found = [
+        tree for tree in trees(s for s in job.all if s.name != "gc") if tree.startswith("step")
+    ]
+    assert found == steps("data forward backward(all_reduce) optimizer", range(60), 2)
+    assert "The straggler is rank 1" in job.stderr
 
 
 def test_transformers_on_two_ranks(tmp_path):
