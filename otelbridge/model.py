@@ -37,7 +37,7 @@ COLLECTIVE_BYTES = "otelbridge.collective.bytes"
 STACK = "otelbridge.stack"  # A `stacks` span holds the stalled thread's frames, outermost first.
 OTHER_STACKS = "otelbridge.stack.others"  # It holds the other threads' frames, by thread name.
 DEVICE = "otelbridge.device"  # It marks a span that was timed on a device, such as "cuda:0".
-HOST_TIME = "otelbridge.host_time"  # It marks a `rank` span that used a GPU without timing it.
+HOST_TIME = "otelbridge.host_time"  # It marks a `rank` or a collective with untimed GPU work.
 
 # These are OTLP's flags on a span. The low byte holds the W3C trace flags.
 DEFAULT_FLAGS = 0x101  # The span is sampled, and its parent is known to be local.

@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 from itertools import count
 from types import TracebackType
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from msgspec import Struct
 
 from otelbridge import launch
-from otelbridge.core import traces
+from otelbridge.core import spans, traces
 from otelbridge.core.active_span import ActiveSpan
 from otelbridge.core.clock import ticks
 from otelbridge.core.context import current_context
@@ -42,6 +43,7 @@ class Step(Struct, gc=False):
 recent: deque[Step] = deque(maxlen=4096)  # a profile covers far fewer
 _running: dict[int, Step] = {}
 _series = count()
+listeners: list[Callable[[StepSpan], None]] = []  # Each is called just before a step begins.
 # Each 64 bits of this are the fraction of a square root, so its multiples spread evenly, and a
 # sampler that compares trace ids takes its share of any stretch of steps.
 _STRIDE = 0xBB67AE8584CAA73B_6A09E667F3BCC908_9E3779B97F4A7C15
@@ -58,8 +60,8 @@ def running() -> Step | None:
 class StepCounter:
     """Tells one timeline's steps apart from its earlier ones, and from other timelines'."""
 
-    def __init__(self) -> None:
-        self._series = next(_series)
+    def __init__(self, series: str | None = None) -> None:
+        self._series = series or next(_series)
         self._lap = 0
         self._last: Any = None
         self._seeded_for: object = None
@@ -67,6 +69,7 @@ class StepCounter:
 
     def ids(self, attempt: str, step: Any) -> tuple[int, int]:
         """Those of the step's trace and of its root."""
+        self._before = self._lap, self._last
         try:
             self._lap += self._last is not None and step <= self._last
         except TypeError:
@@ -84,6 +87,10 @@ class StepCounter:
         bits = self._seed + (step * _STRIDE if is_number else 0)
         return bits & _TRACE_BITS or 1, bits >> 128 & _SPAN_BITS | 1
 
+    def take_back(self) -> None:
+        """Another rank may not have begun the last step, and must derive the same ids as we do."""
+        self._lap, self._last = self._before
+
 
 class StepSpan(ActiveSpan):
     """This rank's part of a step. Rank 0 also holds the root around it."""
@@ -95,6 +102,8 @@ class StepSpan(ActiveSpan):
     def __enter__(self) -> ActiveSpan:
         if self.span_id is not None:
             return self._enter_copy()
+        for listener in listeners:
+            listener(self)
         self.span_id = 0
         timeline, context = self._owner, current_context()
         if timeline._steps is None:
@@ -144,6 +153,19 @@ class StepSpan(ActiveSpan):
         super().__exit__(exc_type, exc_val, exc_tb)
         if self._root is not None:
             self._root.__exit__(exc_type, exc_val, exc_tb)
+
+    def _take_back(self, *children: ActiveSpan) -> None:
+        """This turned out to be no step. It stays as a plain span if other spans refer to it."""
+        _running.pop(self.span_id, None)
+        if recent and recent[-1] is self._step:
+            recent.pop()
+        self._owner._steps.take_back()
+        if spans.count_since(self) > len(children):
+            edited = self._edit()
+            edited.name, edited.parent_id, edited.attributes = "outside steps", None, {}
+            for span in (*children, self):
+                span.end()
+        spans.discard(*children, self, *([self._root] if self._root else []))
 
 
 def _attempt_and_rank() -> tuple[str, int]:

@@ -7,12 +7,14 @@ from typing import Any
 
 from msgspec import structs
 
+from otelbridge import probes
 from otelbridge.config import CONFIG_FILE_ADVICE, Resolver, Settings, environment, span_limits
 from otelbridge.core.state import SAMPLES, SPANS, Sampling, state
 from otelbridge.formats.values import fits_json, plain_attributes
 from otelbridge.model import PID, SERVICE_NAME, Attributes
 from otelbridge.notices import log, warn_once
 from otelbridge.runtime import lifecycle
+from otelbridge.runtime.imports import after_import
 from otelbridge.runtime.lifecycle import Bridge, runtime
 from otelbridge.runtime.objects import Objects, checked
 from otelbridge.runtime.run import VARIABLE, Run
@@ -23,6 +25,7 @@ from otelbridge.sdk import instruments, processor, providers
 def configure(arguments: dict[str, object], objects: Objects) -> Bridge:
     resolver = Resolver(**arguments)
     settings, objects = resolver.settings(), checked(objects)
+    probes.resolve(settings.probes)
     with runtime.lock:
         run = _run_to_join()
         if run and _names_its_own(run, settings, resolver, objects) and run.has_ended():
@@ -69,6 +72,8 @@ def _begin(run: Run | None, settings: Settings, resolver: Resolver, objects: Obj
     lifecycle.arrange_exit()
     SPANS.renew()  # This puts the spans that are open on record, and lets drops be counted.
     SAMPLES.renew()
+    is_inherited = run and resolver.sources.get("probes") != "probes"
+    probes.start(run.settings.probes if run and is_inherited else settings.probes, after_import)
     return bridge
 
 
@@ -78,6 +83,7 @@ def join_inherited_run() -> None:
     if not disabled and runtime.bridge is None and (run := _run_to_join()):
         state.limits = span_limits()
         _join(run, {}, providers.installed(), journal_provider=False)
+        probes.start(run.settings.probes, after_import)
 
 
 def _run_to_join() -> Run | None:
