@@ -24,7 +24,8 @@
 
 static inline bool is_instance(PyObject *object, PyTypeObject *type) {
     PyTypeObject *own = Py_TYPE(object);
-    return own == type || own->tp_base == type || (object != Py_None && PyType_IsSubtype(own, type));
+    return own == type || own->tp_base == type ||
+           (object != Py_None && PyType_IsSubtype(own, type));
 }
 
 static inline void set_slot(PyObject *object, Py_ssize_t offset, PyObject *value) {
@@ -55,8 +56,8 @@ PyObject *import_from(const char *module, const char *name);
 PyObject *attribute_of(PyObject *object, const char *name);
 Py_ssize_t offset_of(PyObject *type, const char *slot);
 PyObject *replace_method(PyObject *type, PyMethodDef *definition);
-PyObject *call_original(PyObject *original, PyObject *self, PyObject *const *args,
-                        Py_ssize_t count, PyObject *keywords);
+PyObject *call_original(PyObject *original, PyObject *self, PyObject *const *args, Py_ssize_t count,
+                        PyObject *keywords);
 PyObject *bytes_of(Buffer *buffer);
 
 /* segment.c: writing to the journal. */

@@ -62,7 +62,8 @@ static inline uint64_t eight_digits(uint64_t number) {
 static inline void put_unsigned(Buffer *buffer, uint64_t number) {
     char *place = extend(buffer, 24);
     if (!place) return;
-    uint64_t groups[] = {number / 10000000000000000, number / 100000000 % 100000000, number % 100000000};
+    uint64_t groups[] = {number / 10000000000000000, number / 100000000 % 100000000,
+                         number % 100000000};
     int first = groups[0] ? 0 : groups[1] ? 1 : 2;
     for (int i = first; i < 3; i++) {
         uint64_t digits = eight_digits(groups[i]);

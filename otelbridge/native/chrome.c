@@ -12,7 +12,7 @@ typedef struct {
     Line line;
     int track;
     int host, first_child, next_sibling; /* These form the trees of simply nested spans. */
-    int below;      /* This is the tree before it on its track, while both are looking for a host. */
+    int below; /* This is the tree before it on its track, while both are looking for a host. */
     int next_in_run;
     int others_before; /* This many lines that are not plain came before it. */
     bool is_split_off;
@@ -136,14 +136,16 @@ static bool split_off_wanted(Lines *self, PyObject *groups) {
 #define FIRST_PLACE(id) (((id) * 0x9E3779B97F4A7C15ull >> 32) * size >> 32)
     for (int i = 0; i < self->count; i++) {
         size_t place = FIRST_PLACE(self->items[i].line.span_id);
-        while (table[place] && self->items[table[place] - 1].line.span_id != self->items[i].line.span_id)
+        while (table[place] &&
+               self->items[table[place] - 1].line.span_id != self->items[i].line.span_id)
             place = (place + 1) % size;
         if (table[place]) split_off(self->items, table[place] - 1), split_off(self->items, i);
         table[place] = i + 1;
     }
     for (Py_ssize_t group = 0; !PyErr_Occurred() && group < PyTuple_GET_SIZE(groups); group++) {
         PyObject *keys = PyObject_GetIter(PyTuple_GET_ITEM(groups, group));
-        for (PyObject *key; keys && !PyErr_Occurred() && (key = PyIter_Next(keys)); Py_DECREF(key)) {
+        for (PyObject *key; keys && !PyErr_Occurred() && (key = PyIter_Next(keys));
+             Py_DECREF(key)) {
             uint64_t id = PyLong_AsUnsignedLongLongMask(key);
             for (size_t place = FIRST_PLACE(id); table[place]; place = (place + 1) % size)
                 if (self->items[table[place] - 1].line.span_id == id)
@@ -173,8 +175,7 @@ static void form_runs(Lines *self, Buffer *split_lines) {
                 are_siblings(&before->line, &item->line) &&
                 reach(&before->line) <= item->line.start_ns)
                 before->next_in_run = i;
-            else
-                put(&self->run_buffer, &i, sizeof i);
+            else put(&self->run_buffer, &i, sizeof i);
             last[item->track] = i, breaks_at_last[item->track] = breaks;
         }
     }
@@ -189,8 +190,9 @@ static PyObject *describe_run(Lines *self, int index) {
         put(&starts, &start, sizeof start);
     }
     PyObject *later_starts = bytes_of(&starts);
-    PyObject *parent = !later_starts ? NULL
-        : first->has_parent ? PyLong_FromUnsignedLongLong(first->parent_id) : Py_NewRef(Py_None);
+    PyObject *parent = !later_starts       ? NULL
+                       : first->has_parent ? PyLong_FromUnsignedLongLong(first->parent_id)
+                                           : Py_NewRef(Py_None);
     unsigned long long start = first->start_ns, end = last == first ? last->end_ns : reach(last);
     return Py_BuildValue("s#Ns#KKN", first->trace, (Py_ssize_t)32, parent, first->track.data,
                          (Py_ssize_t)first->track.size, start, end, later_starts);
@@ -204,7 +206,8 @@ static PyObject *lines_split(PyObject *object, PyObject *args) {
     self->origin_ns = origin_ns;
     for (int i = 0; i < self->count; i++) {
         const Line *line = &self->items[i].line;
-        if (line->start_ns < origin_ns || reach(line) - origin_ns > exact_ns) split_off(self->items, i);
+        if (line->start_ns < origin_ns || reach(line) - origin_ns > exact_ns)
+            split_off(self->items, i);
     }
     if (!split_off_wanted(self, wanted)) return NULL;
     Buffer split_lines;
@@ -241,7 +244,8 @@ static void put_event(Buffer *out, const Line *line, const Place *place, long lo
         put(out, line->attributes.data, line->attributes.size), put_byte(out, ',');
     PUT_LITERAL(out, "\"" TRACK_KEY "\":\""), put(out, line->track.data, line->track.size);
     PUT_LITERAL(out, "\",\"otel\":{");
-    if (line->flags) PUT_LITERAL(out, "\"flags\":"), put_unsigned(out, line->flags), put_byte(out, ',');
+    if (line->flags)
+        PUT_LITERAL(out, "\"flags\":"), put_unsigned(out, line->flags), put_byte(out, ',');
     PUT_LITERAL(out, "\"trace_id\":\""), put(out, line->trace, 32);
     PUT_LITERAL(out, "\",\"span_id\":\""), put_hex(out, line->span_id);
     if (line->has_parent) PUT_LITERAL(out, "\",\"parent_id\":\""), put_hex(out, line->parent_id);
@@ -251,7 +255,8 @@ static void put_event(Buffer *out, const Line *line, const Place *place, long lo
 }
 
 /* This writes each span before its children. */
-static void put_tree(Buffer *out, Lines *self, int top, Place place, long long scope, Places *places) {
+static void put_tree(Buffer *out, Lines *self, int top, Place place, long long scope,
+                     Places *places) {
     for (int index = top;;) {
         const Line *line = &self->items[index].line;
         place.span_id = line->span_id, place.trace_low = hex_value(line->trace + 16);
@@ -262,7 +267,8 @@ static void put_tree(Buffer *out, Lines *self, int top, Place place, long long s
             index = self->items[index].first_child;
             continue;
         }
-        while (index != top && self->items[index].next_sibling == NONE) index = self->items[index].host;
+        while (index != top && self->items[index].next_sibling == NONE)
+            index = self->items[index].host;
         if (index == top) return;
         index = self->items[index].next_sibling;
     }
@@ -286,7 +292,8 @@ static PyObject *lines_render(PyObject *object, PyObject *args) {
     for (size_t run = 0; run < count; run++) {
         Place place = {.pid = pid};
         memcpy(&place.tid, tids + run * sizeof(int64_t), sizeof(int64_t));
-        for (int top = ((int *)self->run_buffer.data)[run]; top != NONE; top = self->items[top].next_in_run)
+        for (int top = ((int *)self->run_buffer.data)[run]; top != NONE;
+             top = self->items[top].next_in_run)
             put_tree(&out, self, top, place, scope, places);
     }
     take_gil(state);
@@ -301,8 +308,7 @@ static PyMethodDef methods[] = {
 };
 
 PyTypeObject LinesType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "otelbridge.native._accelerator.Lines",
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "otelbridge.native._accelerator.Lines",
     .tp_basicsize = sizeof(Lines),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = lines_new,

@@ -114,7 +114,8 @@ static bool take_attributes(Scanner *scanner, Text *attributes) {
     if (!take(scanner, '{')) return false;
     /* The exporters give the first three keys a meaning of their own. */
     Text keys[3 + MAX_ATTRIBUTES];
-    keys[0] = LITERAL(TRACK_KEY), keys[1] = LITERAL("otelbridge.category"), keys[2] = LITERAL("otel");
+    keys[0] = LITERAL(TRACK_KEY), keys[1] = LITERAL("otelbridge.category"),
+    keys[2] = LITERAL("otel");
     size_t count = 3;
     attributes->data = scanner->at;
     do {
@@ -180,7 +181,8 @@ LineKind next_line(Scanner *scanner, Line *line) {
     scanner->at = own.end;
     uint64_t duration = 0;
     bool has_ended = *own.at != '[';
-    if ((has_ended && !take_unsigned(&own, &duration)) || !take_record(&own, line)) return NOT_PLAIN;
+    if ((has_ended && !take_unsigned(&own, &duration)) || !take_record(&own, line))
+        return NOT_PLAIN;
     if (!has_ended) {
         /* A span with no child ends on the very next line, which then needs no parsing. */
         Scanner next = *scanner;
@@ -196,7 +198,8 @@ LineKind next_line(Scanner *scanner, Line *line) {
 
 uint64_t hex_value(const char *digits) {
     uint64_t value = 0;
-    for (int i = 0; i < 16; i++) value = value << 4 | (uint64_t)((digits[i] & 15) + 9 * (digits[i] >> 6));
+    for (int i = 0; i < 16; i++)
+        value = value << 4 | (uint64_t)((digits[i] & 15) + 9 * (digits[i] >> 6));
     return value;
 }
 
@@ -260,7 +263,8 @@ PyObject *group_timings(PyObject *Py_UNUSED(module), PyObject *data) {
         Py_XDECREF(seconds);
         next = scanner.at, previous = series, previous_ns = time_ns;
     }
-    if (ok && set_last_time(group, previous_ns)) return Py_BuildValue("NN", groups, bytes_of(&rest));
+    if (ok && set_last_time(group, previous_ns))
+        return Py_BuildValue("NN", groups, bytes_of(&rest));
     buffer_free(&rest);
     Py_XDECREF(groups);
     return NULL;

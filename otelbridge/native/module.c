@@ -33,8 +33,8 @@ PyObject *replace_method(PyObject *type, PyMethodDef *definition) {
     return original;
 }
 
-PyObject *call_original(PyObject *original, PyObject *self, PyObject *const *args,
-                        Py_ssize_t count, PyObject *keywords) {
+PyObject *call_original(PyObject *original, PyObject *self, PyObject *const *args, Py_ssize_t count,
+                        PyObject *keywords) {
     PyObject *bound = PyMethod_New(original, self);
     PyObject *result = bound ? PyObject_Vectorcall(bound, args, (size_t)count, keywords) : NULL;
     Py_XDECREF(bound);
@@ -44,8 +44,8 @@ PyObject *call_original(PyObject *original, PyObject *self, PyObject *const *arg
 /* This frees the buffer. */
 PyObject *bytes_of(Buffer *buffer) {
     PyObject *bytes = buffer->failed
-        ? PyErr_NoMemory()
-        : PyBytes_FromStringAndSize(buffer->data, (Py_ssize_t)buffer->size);
+                          ? PyErr_NoMemory()
+                          : PyBytes_FromStringAndSize(buffer->data, (Py_ssize_t)buffer->size);
     buffer_free(buffer);
     return bytes;
 }
@@ -58,7 +58,8 @@ static PyMethodDef functions[] = {
     {"thread_id", thread_id, METH_NOARGS, "This is `threading.get_ident`, before gevent has it."},
     {"complete_registry", complete_registry, METH_NOARGS, "Registers the newest open spans."},
     {"count_ends", count_ends, METH_O, "Counts the whole lines that do not begin a span."},
-    {"group_timings", group_timings, METH_O, "Gives timers' values by series, and the other lines."},
+    {"group_timings", group_timings, METH_O,
+     "Gives timers' values by series, and the other lines."},
     {"otlp_spans", otlp_spans, METH_O, "Gives encoded spans, their number, and the other lines."},
     {"accelerate_spans", accelerate_spans, METH_O, "Replaces methods of Track and ActiveSpan."},
     {"accelerate_cards", accelerate_cards, METH_O, "Replaces TimeCard's `record` and `tick`."},
@@ -76,9 +77,9 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__accelerator(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (init_lines() < 0 || PyModule_AddType(module, &SegmentType) < 0 ||
-                   PyModule_AddType(module, &LinesType) < 0 ||
-                   PyModule_AddType(module, &PlacesType) < 0))
+    if (module &&
+        (init_lines() < 0 || PyModule_AddType(module, &SegmentType) < 0 ||
+         PyModule_AddType(module, &LinesType) < 0 || PyModule_AddType(module, &PlacesType) < 0))
         Py_CLEAR(module);
     return module;
 }

@@ -48,8 +48,7 @@ static PyMethodDef methods[] = {
 };
 
 PyTypeObject PlacesType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "otelbridge.native._accelerator.Places",
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "otelbridge.native._accelerator.Places",
     .tp_basicsize = sizeof(Places),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = places_new,

@@ -83,8 +83,7 @@ static PyMethodDef methods[] = {
 };
 
 PyTypeObject SegmentType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "otelbridge.native._accelerator.Segment",
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "otelbridge.native._accelerator.Segment",
     .tp_doc = "Segment(mapping, position) has the `write` and `close` of an mmap.",
     .tp_basicsize = sizeof(Segment),
     .tp_flags = Py_TPFLAGS_DEFAULT,

@@ -10,8 +10,12 @@ SpanSlots SPAN;
 TrackSlots TRACK;
 PyObject *OpenSpan, *ActiveSpan, *SPAN_KEY;
 
-static struct { Py_ssize_t details, flags, local, sampled, text, trace_state; } TRACE;
-static struct { Py_ssize_t limits, random_bits, sampling, span_ids; } STATE;
+static struct {
+    Py_ssize_t details, flags, local, sampled, text, trace_state;
+} TRACE;
+static struct {
+    Py_ssize_t limits, random_bits, sampling, span_ids;
+} STATE;
 static Py_ssize_t exported_slot, unexported_slot;
 static PyObject *Trace, *Parent, *Recent, *SPANS, *state, *open_spans, *innermost;
 static PyObject *default_flags, *sixty_four;
@@ -81,7 +85,8 @@ bool is_ready(PyObject *track, PyObject *name) {
            PyDict_GET_SIZE(open_spans) + newest_count < max_open_spans;
 }
 
-/* This is `limits.allow_as_json`, but for the JSON. The first two limits are those on the count and on the length. */
+/* This is `limits.allow_as_json`, but for the JSON. The first two limits are those on the count and
+ * on the length. */
 bool limits_allow(PyObject *attributes) {
     PyObject *limits = SLOT(state, STATE.limits);
     Py_ssize_t size = PyDict_GET_SIZE(attributes);
@@ -164,7 +169,8 @@ PyObject *own_parent(PyObject *context, PyObject *top) {
 }
 
 bool is_parent(PyObject *parent) {
-    return IS_A(Parent, parent) && IS_A(Trace, SLOT(parent, SPAN.trace)) && SLOT(parent, SPAN.span_id);
+    return IS_A(Parent, parent) && IS_A(Trace, SLOT(parent, SPAN.trace)) &&
+           SLOT(parent, SPAN.span_id);
 }
 
 /* Returns a new reference to the parent's trace, and gives one to the parent's id. */
@@ -263,7 +269,8 @@ Outcome prepare_under(PyObject *span, PyObject *track, PyObject *trace, PyObject
     PyObject *local = SLOT(trace, TRACE.local);
     set_slot(span, SPAN.trace, local == Py_None ? trace : local);
     set_slot(span, SPAN.is_exported, SLOT(trace, TRACE.sampled));
-    Py_XSETREF(SLOT(span, SPAN.span_id), id ? Py_NewRef(id) : PyIter_Next(SLOT(state, STATE.span_ids)));
+    Py_XSETREF(SLOT(span, SPAN.span_id),
+               id ? Py_NewRef(id) : PyIter_Next(SLOT(state, STATE.span_ids)));
     int64_t started = ticks();
     Py_XSETREF(SLOT(span, SPAN.started), PyLong_FromLongLong(started));
 
@@ -311,9 +318,10 @@ Outcome write_ended(PyObject *span, int64_t duration) {
     if (!entry) return FAILED;
     memcpy(PyBytes_AS_STRING(entry), digits.data, digits.size);
     memcpy(PyBytes_AS_STRING(entry) + digits.size, PyBytes_AS_STRING(begin_line), (size_t)size);
-    int is_seen = SLOT(span, SPAN.is_exported) != Py_True
-        ? 1
-        : append_line(SPANS, PyBytes_AS_STRING(entry), (size_t)PyBytes_GET_SIZE(entry));
+    int is_seen =
+        SLOT(span, SPAN.is_exported) != Py_True
+            ? 1
+            : append_line(SPANS, PyBytes_AS_STRING(entry), (size_t)PyBytes_GET_SIZE(entry));
     if (!is_seen) Py_SETREF(entry, PyTuple_Pack(2, entry, Py_None));
     PyObject *kept = SLOT(history, is_seen ? exported_slot : unexported_slot), *result = NULL;
     if (entry && is_seen >= 0) result = append_to(kept, entry);

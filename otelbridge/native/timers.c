@@ -2,8 +2,12 @@
 
 #include "spans.h"
 
-static struct { Py_ssize_t exemplar_due, series, slowest, started; } TIMER;
-static struct { PyObject *enter, *exit, *sample, *record; } original;
+static struct {
+    Py_ssize_t exemplar_due, series, slowest, started;
+} TIMER;
+static struct {
+    PyObject *enter, *exit, *sample, *record;
+} original;
 static PyObject *SAMPLES, *running_blocks, *export_name, *count_name, *total_name;
 static PyObject *samples_name, *enabled_name, *timers_name;
 static int64_t anchor_ns, exemplar_period_ns;
@@ -83,7 +87,8 @@ static METHOD(timer_exit) {
     int64_t stopped = ticks(), started, calls;
     PyObject *fields = PyObject_GenericGetDict(self, NULL), *result = NULL;
     if (!fields) return NULL;
-    PyObject *total = PyDict_GetItemWithError(fields, total_name), *window = PyDict_GetItemWithError(fields, samples_name);
+    PyObject *total = PyDict_GetItemWithError(fields, total_name),
+             *window = PyDict_GetItemWithError(fields, samples_name);
     if (count != 3 || keywords || !window || !IS(Float, total) ||
         !as_int64(PyDict_GetItemWithError(fields, count_name), &calls) || calls == INT64_MAX ||
         !as_int64(SLOT(self, TIMER.started), &started) || started < 0 || !is_outermost()) {

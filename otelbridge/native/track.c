@@ -2,13 +2,16 @@
 
 #include "spans.h"
 
-static struct { PyObject *start, *end, *event, *span, *enter, *exit, *begin, *init, *make_current; } original;
+static struct {
+    PyObject *start, *end, *event, *span, *enter, *exit, *begin, *init, *make_current;
+} original;
 static PyObject *Track, *Context, *context_variable, *stacks, *running_loop;
 static PyObject *asyncio_events, *no_arguments, *unset_context;
 
 #define RESULT(outcome, value, method) \
-    ((outcome) == DONE ? Py_NewRef(value) \
-     : (outcome) == FAILED ? NULL : call_original(original.method, self, args, count, keywords))
+    ((outcome) == DONE     ? Py_NewRef(value) \
+     : (outcome) == FAILED ? NULL \
+                           : call_original(original.method, self, args, count, keywords))
 
 static PyObject *get(PyObject *variable) {
     PyObject *value = NULL;
@@ -54,9 +57,10 @@ static bool in_task(void) {
         if (events) running_loop = PyObject_GetAttrString(events, "_c__get_running_loop");
         if (!running_loop) return events && (PyErr_Clear(), true);
     }
-    PyObject *loop = IS(CFunction, running_loop) && PyCFunction_GET_FLAGS(running_loop) == METH_NOARGS
-        ? PyCFunction_GET_FUNCTION(running_loop)(PyCFunction_GET_SELF(running_loop), NULL)
-        : PyObject_CallNoArgs(running_loop);
+    PyObject *loop =
+        IS(CFunction, running_loop) && PyCFunction_GET_FLAGS(running_loop) == METH_NOARGS
+            ? PyCFunction_GET_FUNCTION(running_loop)(PyCFunction_GET_SELF(running_loop), NULL)
+            : PyObject_CallNoArgs(running_loop);
     if (!loop) PyErr_Clear();
     Py_XDECREF(loop);
     return loop != Py_None;
@@ -99,7 +103,8 @@ static METHOD(track_start) {
         if (span && top) set_slot(span, SPAN.below, top);
         if (span) outcome = prepare(span, self, context, top, NULL);
         if (outcome == DONE)
-            outcome = Py_REFCNT(span) == 1 && PyDict_SetItem(tops, key, span) < 0 ? FAILED : begin(span);
+            outcome =
+                Py_REFCNT(span) == 1 && PyDict_SetItem(tops, key, span) < 0 ? FAILED : begin(span);
         Py_XDECREF(top);
         Py_XDECREF(span);
     }
@@ -199,8 +204,9 @@ static Outcome make_current(PyObject *span, PyObject *context) {
     }
     PyObject *inner = PyDict_Type.tp_new((PyTypeObject *)Context, no_arguments, NULL);
     PyObject *token = NULL;
-    if (inner && (PyDict_GET_SIZE(context) == (current_span(context) != NULL) ||
-                  PyDict_Update(inner, context) == 0) &&
+    if (inner &&
+        (PyDict_GET_SIZE(context) == (current_span(context) != NULL) ||
+         PyDict_Update(inner, context) == 0) &&
         PyDict_SetItem(inner, SPAN_KEY, span) == 0)
         token = set_variable(context_variable, inner);
     Py_XDECREF(inner);
@@ -248,8 +254,9 @@ static METHOD(span_enter) {
     /* The span is taken from here on, so that another thread takes a copy. */
     set_slot(self, SPAN.span_id, Py_False);
     PyObject *context = get(context_variable);
-    Outcome outcome = !context ? FAILED
-        : PyDict_Check(context) ? prepare_here(self, track, context, &encoded) : UNCOMMON;
+    Outcome outcome = !context                ? FAILED
+                      : PyDict_Check(context) ? prepare_here(self, track, context, &encoded)
+                                              : UNCOMMON;
     if (outcome != DONE) set_slot(self, SPAN.span_id, Py_None);
     if (outcome == DONE) outcome = begin(self);
     if (outcome == DONE) outcome = make_current(self, context);
@@ -292,8 +299,9 @@ static METHOD(span_exit) {
 }
 
 static PyMethodDef methods[] = {
-    METHOD_ENTRY("start", track_start,
-                 "start($self, name)\n--\n\nOpens a span that is a parent within this timeline only."),
+    METHOD_ENTRY(
+        "start", track_start,
+        "start($self, name)\n--\n\nOpens a span that is a parent within this timeline only."),
     METHOD_ENTRY("end", track_end,
                  "end($self, name)\n--\n\nCloses the latest open span of this name."),
     METHOD_ENTRY("event", track_event, "event($self, name)\n--\n\nRecords an instant."),
