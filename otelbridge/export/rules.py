@@ -29,7 +29,6 @@ def rules_of(settings: Settings, redact: object = None) -> Rules:
     for destination in filter(None, (settings.traces, settings.metrics)):
         url = urlsplit(destination.url)
         credentials |= {url.netloc.rpartition("@")[0], url.query}
-        credentials.add(otlp_option(destination, "CLIENT_CERTIFICATE"))
         credentials.update(map(str.strip, otlp_option(destination, "HEADERS").split(",")))
     salt = settings.traces.address if settings.traces else ""
     filters = "\n".join(_describe(redact)) if redact else ""

@@ -19,6 +19,7 @@ from otelbridge.model import (
     COLLECTIVE_SEQUENCE,
     HOST_TIME,
 )
+from otelbridge.probes import gpu
 from otelbridge.probes.base import Finish, Probe, never_compile
 from otelbridge.probes.loop import SILENT, local, loops
 from otelbridge.recorders import steps
@@ -158,7 +159,9 @@ class CollectivesProbe(Probe):
 
     def _new_reducer(self, ddp: Any, *_: Any, **__: Any) -> Finish | None:
         def finish(error: BaseException | None, result: object) -> None:
-            if error is None and not getattr(ddp, "_use_python_reducer", False):
+            # Standing in for the group has not been tried with NCCL, so there it is asked for.
+            is_wanted = ddp.device_type == "cpu" or gpu.probe.is_on
+            if error is None and is_wanted and not getattr(ddp, "_use_python_reducer", False):
                 group = self._groups[ddp.reducer] = self._group_class(ddp.process_group)
                 ddp.reducer._update_process_group(group)
 
