@@ -17,7 +17,7 @@ demo: .venv/package.stamp
 	$(BIN)/otelbridge demo $(ARGS)
 
 test: .venv/test.stamp
-	$(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist loadgroup $(ARGS)
 
 lint: .venv/lint.stamp
 	$(BIN)/ruff check
