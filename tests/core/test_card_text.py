@@ -56,7 +56,7 @@ def test_the_text_fits_a_header_and_comes_back_the_same():
         "tc1." + base64.urlsafe_b64encode(pickle.dumps(TimeCard(1))).decode(),
         "tc1." + base64.urlsafe_b64encode(b'["a",' + b"[" * 500_000).decode(),
     ],
-    ids=lambda text: ascii(text)[:12],
+    ids=lambda text: type(text).__name__,  # The texts differ from worker to worker.
 )
 def test_anything_else_is_a_value_error(text):
     with pytest.raises(ValueError, match="TimeCard's text"):
