@@ -1,6 +1,6 @@
 """Digests of a run's credentials and filters, by which a later run knows whose a backlog is.
 
-They are stored on disk, so they are salted, slow to compute and short.
+They are stored on disk, so they are slow to compute, and short.
 """
 
 from __future__ import annotations
@@ -30,18 +30,17 @@ def rules_of(settings: Settings, redact: object = None) -> Rules:
         url = urlsplit(destination.url)
         credentials |= {url.netloc.rpartition("@")[0], url.query}
         credentials.update(map(str.strip, otlp_option(destination, "HEADERS").split(",")))
-    salt = settings.traces.address if settings.traces else ""
     filters = "\n".join(_describe(redact)) if redact else ""
-    return Rules(_digest("\n".join(sorted(credentials - {""})), salt), _digest(filters, ""))
+    return Rules(_digest("\n".join(sorted(credentials - {""}))), _digest(filters))
 
 
-def _digest(secret: str, salt: str) -> str:
+def _digest(secret: str) -> str:
     if not secret:
         return ""
     from hashlib import pbkdf2_hmac  # This loads OpenSSL, so only those who need it pay for it.
 
-    parts = (each.encode(errors="backslashreplace") for each in (secret, f"otelbridge {salt}"))
-    return pbkdf2_hmac("sha256", next(parts), next(parts), 20_000, 8).hex()
+    # The salt is fixed, because runs must compare digests without each other's secrets.
+    return pbkdf2_hmac("sha256", secret.encode(errors="replace"), b"otelbridge", 20_000, 8).hex()
 
 
 def _describe(function: object) -> Iterator[str]:
