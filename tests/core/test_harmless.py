@@ -42,6 +42,7 @@ def test_a_job_that_closes_every_descriptor_keeps_its_files_and_its_spans(
         """,
         http_receiver if to_endpoint else None,
         OTEL_BSP_SCHEDULE_DELAY=10**6,
+        PYTHONWARNINGS="ignore::DeprecationWarning",  # Python 3.12 warns of a fork with threads.
     )
     assert (http_receiver.ids() if to_endpoint else ids_of(chrome_spans())) == printed_ids(
         done.stdout
