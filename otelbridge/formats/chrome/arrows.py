@@ -47,12 +47,9 @@ class Arrows:
 
     def _find(self, key: int) -> Place | None:
         place = self._places[0].get(key) or self._places[1].get(key)
-        if (
-            place is None
-            and self.plain_places
-            and (found := self.plain_places.find(key >> 64, key))
-        ):
-            return Place(*found)
+        if place is None and self.plain_places:
+            found = self.plain_places.find((key >> 64) % 2**64, key % 2**64)
+            return Place(*found) if found else None
         return place
 
     def is_awaited(self, key: int, tids: Container[int]) -> bool:
