@@ -11,13 +11,19 @@ export PATH := $(PATH):$(CURDIR)/.backends/mlflow/bin
 # The tests start hundreds of processes, and each would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench dev
+.PHONY: demo test test-integration lint bench dev
 
 demo: .venv/package.stamp
 	$(BIN)/otelbridge demo $(ARGS)
 
+PYTEST := $(BIN)/python -m pytest -n 4 --dist loadgroup
+
 test: .venv/test.stamp
-	$(BIN)/python -m pytest -n 4 --dist loadgroup $(ARGS)
+	$(PYTEST) -o testpaths="tests/core tests/formats tests/analysis tests/test_docs.py" $(ARGS)
+
+# These start real frameworks and backends, and install the package, so they take longer.
+test-integration: .venv/test.stamp
+	$(PYTEST) -o testpaths="tests/backends tests/integrations tests/probes tests/test_package.py" $(ARGS)
 
 lint: .venv/lint.stamp
 	$(BIN)/ruff check

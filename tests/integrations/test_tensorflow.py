@@ -54,7 +54,7 @@ def test_ops_are_under_the_current_span_on_a_track_per_device_linked_to_inputs(j
     assert all(parent.start_ns < op.start_ns <= op.end_ns < parent.end_ns for op in ops)
     assert product.attributes["otelbridge.track"].endswith("CPU:0")
     assert total.attributes["otelbridge.track"].endswith("CPU:1")
-    assert product.attributes["op"] == "MatMul"
+    assert product.attributes["op"] in ("MatMul", "_MklMatMul")  # It depends on the processor.
     assert root.span_id in total.links
     assert product.span_id in root.links
     assert {link.trace_id for link in total.proto.links} == {parent.proto.trace_id}
