@@ -11,6 +11,7 @@ import time
 from benchmarks.endpoint import arrived, endpoint
 from benchmarks.harness import ROOT, machine, python, table
 
+UNWATCHED = {"OTELBRIDGE_EXIT_WATCHER": "off"}  # It would work on in a directory that is removed.
 TURNS = 10_000
 ROOM = 8 << 30  # eight workers that do nothing but record outrun one deliverer
 
@@ -121,13 +122,13 @@ def call(function, *arguments, url, **variables):
 def show_bursts(url):
     rows = []
     for count in (100_000, 1_000_000, 10_000_000):
-        thread, process, peak, _ = call(burst, count, 500, url=url)
+        thread, process, peak, _ = call(burst, count, 500, url=url, **UNWATCHED)
         assert arrived(url)["spans"] == count
         rows.append([f"{count:,}", f"{thread:.2f} / {process:.2f}", f"{peak:.0f}"])
     with endpoint() as closed:
         pass
     for row, count in zip(rows, (100_000, 1_000_000, 10_000_000), strict=True):
-        row.append(f"{call(burst, count, 0, url=closed)[2]:.0f}")
+        row.append(f"{call(burst, count, 0, url=closed, **UNWATCHED)[2]:.0f}")
     table(["Spans", "µs each", "Peak MB", "Peak MB, endpoint down"], rows)
 
 
