@@ -7,7 +7,6 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from otelbridge.export.checkpoint import (
@@ -131,13 +130,18 @@ class Pipeline:
             if not self._removing.acquire(timeout=0.1):
                 self.is_swept = False
                 return
-            with ExitStack() as stack, suppress(OSError):
-                stack.callback(self._removing.release)
-                if journal.final and passed == journal.segments:
-                    self._retire(journal)
-                else:
-                    for number in passed:
-                        self.spool.segment_path(journal.name, number).unlink()
+            try:
+                with suppress(OSError):
+                    self._remove_passed(journal, passed)
+            finally:
+                self._removing.release()
+
+    def _remove_passed(self, journal: Listing, passed: list[int]) -> None:
+        if journal.final and passed == journal.segments:
+            self._retire(journal)
+        else:
+            for number in passed:
+                self.spool.segment_path(journal.name, number).unlink()
 
     def stats(self) -> Stats:
         with self._removing:
