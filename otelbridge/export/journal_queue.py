@@ -35,7 +35,7 @@ class JournalQueue(Queue):
         self._committing = threading.RLock()
 
     def drain(self, *, forced: bool = False) -> None:
-        if not forced and self.exporter.can_wait():
+        if not forced and self.can_wait():
             return
         self.catch_up(forced=forced)
         try:

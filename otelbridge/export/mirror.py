@@ -53,6 +53,9 @@ class Mirror:
             message = "cannot copy the journal to %s (%s); until we can, it is only in %s"
             source.notices.warn(MIRROR, message, self._copy.path, error.strerror, source.spool.path)
 
+    def can_wait(self) -> bool:
+        return False
+
     def stop(self) -> None:
         self._is_stopped = True
 

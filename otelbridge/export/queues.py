@@ -64,6 +64,9 @@ class Queue(ABC):
         with self._draining:
             self._export_batches()
 
+    def can_wait(self) -> bool:
+        return self.exporter.can_wait()
+
     def stop(self) -> None:
         self.is_stopped = True
 

@@ -224,7 +224,7 @@ class ExportService:
             self._on_restored()
         for pipeline in self._pipelines:
             pipeline.survey()
-        for worker in self._workers.values():
+        for worker in [each for each in self._workers.values() if each.has_work(flush)]:
             worker.wake(flush)
 
     def _heartbeat(self) -> None:

@@ -39,6 +39,7 @@ class Drainable(Protocol):
     progressed_at: float
 
     def drain(self, *, forced: bool = False) -> None: ...
+    def can_wait(self) -> bool: ...
     def stop(self) -> None: ...
 
 
@@ -69,6 +70,10 @@ class Worker:
         if flush > self._requested:  # Someone is waiting, so our own backoff can be cut short.
             self._requested, self._retry_at = flush, self._held_until
         self._wake.set()
+
+    def has_work(self, flush: int) -> bool:
+        """A thread that wakes for nothing still takes the interpreter lock from the job."""
+        return flush > self.flushed or not all(queue.can_wait() for queue in self._queues())
 
     def stop(self, flush: int) -> None:
         """Gives up on whatever that flush has not delivered."""

@@ -113,6 +113,9 @@ class FallbackExporter(ChromeExporter):
             self.holds_copy = False
             log.info("otelbridge: the backlog is delivered, so %s is removed", self._files.pattern)
 
+    def can_wait(self) -> bool:
+        return not self.holds_copy and not self._trouble()
+
     def first_needed(self, journal: Listing, cursor: Cursor) -> int:
         # Samples are added up long before they are sent, so the latest are kept for the picture.
         if journal.stream == "samples" and self._source.checkpoint(METRICS).owing:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import deque
+from collections.abc import Iterable
 
 from otelbridge.export.filters.tail import TailSampler
 from otelbridge.journal import gil
 from otelbridge.journal.measurements import Measurement, sample_of
 from otelbridge.totals import Series
 
-_READ = 100  # Only the latest in a bucket is kept, so more of a chunk's are not read.
 _MAX_WAITING = 8192
 
 
@@ -19,7 +20,7 @@ class Exemplars:
         self._waiting: deque[tuple[Series, Measurement]] = deque(maxlen=_MAX_WAITING)
 
     def offer(self, series: Series, measurements: list[Measurement]) -> None:
-        for measurement in measurements if self._sampler else measurements[-_READ:]:
+        for measurement in measurements if self._sampler else _latest(series, measurements):
             self._offer(series, measurement)
 
     def settle(self) -> None:
@@ -38,3 +39,13 @@ class Exemplars:
             self._waiting.append((series, measurement))
         elif is_sent and (sample := sample_of(measurement, {})):
             series.add_exemplar(sample)
+
+
+def _latest(series: Series, measurements: list[Measurement]) -> Iterable[Measurement]:
+    """A bucket keeps only its latest exemplar, so the others need not be decoded."""
+    bounds = series.bounds
+    return {
+        bisect_left(bounds, each.value): each
+        for each in measurements
+        if isinstance(each.value, float) and each.value >= 0
+    }.values()

@@ -54,6 +54,9 @@ class HealthExporter(Exporter):
         else:
             self._sent = now
 
+    def can_wait(self) -> bool:
+        return time.monotonic() < self._due_at
+
     def close(self) -> None:
         if self._connection:
             self._connection.close()
