@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from otelbridge.journal.codec import StreamName, count_ends, parse_header
 from otelbridge.journal.spool import Listing
 from otelbridge.model import SERVICE_NAME, Attributes
 
 _LARGEST_READ = 2 << 20
-_FIRST_LIVE_READ = 64 << 10  # Most of a segment that is being written is still zeros.
+_STRIDE = 16 << 10  # The end of what has been written is sought in steps of this size.
 _PIECE = 16 << 10  # What is decoded from this much stays in cache, and wakes no garbage collector.
 
 
@@ -43,28 +44,31 @@ def chunks(journal: Listing, start: Cursor, limit: int = _LARGEST_READ) -> Itera
     for number in range(start.segment, last + 1):
         cursor = Cursor(number, start.offset if number == start.segment else 0)
         is_complete = number < last or journal.final or bool(status and status.sealed == last)
-        size, is_at_end = _LARGEST_READ if is_complete else _FIRST_LIVE_READ, False
+        is_at_end = False
         while not is_at_end:
             try:
-                chunk, is_at_end = _read(journal, cursor, min(size, limit), is_complete)
+                chunk, is_at_end = _read(journal, cursor, min(limit, _LARGEST_READ), is_complete)
             except FileNotFoundError:  # It was delivered and removed.
                 break
             if chunk.data or is_complete:
                 yield chunk
-            cursor, size = chunk.end, min(8 * size, _LARGEST_READ)
+            cursor = chunk.end
 
 
 def _read(journal: Listing, cursor: Cursor, size: int, is_complete: bool) -> tuple[Chunk, bool]:
     """The chunk at `cursor`, and whether the segment has no more for now."""
     with open(journal.spool.segment_path(journal.name, cursor.segment), "rb") as file:
         resource = _resource(file.readline())
-        offset = file.seek(max(cursor.offset, 0 if resource is None else file.tell()))
+        offset = max(cursor.offset, 0 if resource is None else file.tell())
+        size, is_last = _extent(file, offset, size)
+        file.seek(offset)
         block = file.read(size)
         if b"\n" not in block and (is_complete or b"\0" not in block):
             block += file.readline()
     hole = -1 if is_complete else block.find(b"\0")
     data = block[: block.rfind(b"\n", 0, None if hole < 0 else hole) + 1]
-    end, is_at_end = Cursor(cursor.segment, offset + len(data)), hole >= 0 or not data
+    end = Cursor(cursor.segment, offset + len(data))
+    is_at_end = not data or hole >= 0 or (is_last and not is_complete)
     if is_complete and not data:
         # A line that stops at zeros was cut by its writer's death, so its span never ended.
         # One that stops at the end of the file was cut afterwards, and is passed on as damage.
@@ -72,6 +76,30 @@ def _read(journal: Listing, cursor: Cursor, size: int, is_complete: bool) -> tup
         end = Cursor(cursor.segment + 1, 0)
     resource = {SERVICE_NAME: "unknown_service"} if resource is None else resource
     return Chunk(journal.name, journal.stream, resource, data, end), is_at_end
+
+
+def _extent(file: BinaryIO, offset: int, size: int) -> tuple[int, bool]:
+    """How much to read so as to get whole lines only, and whether zeros follow them.
+
+    Most of a live segment is zeros, and cutting a large block to size would copy it while the job
+    waits. This is only a guess, as the file may be damaged, or a line may be half written.
+    """
+
+    def read_at(place: int, length: int) -> bytes:
+        file.seek(offset + place)
+        return file.read(length)
+
+    def is_unwritten(place: int) -> bool:
+        return read_at(place, 1) in (b"", b"\0")
+
+    places = range(_STRIDE, size, _STRIDE)
+    if not places or is_unwritten(_STRIDE):
+        return min(size, _STRIDE), False
+    written = bisect_left(places, True, key=is_unwritten) if is_unwritten(size) else len(places)
+    start = max(written - 1, 0) * _STRIDE
+    lines, zero, _ = read_at(start, min(2 * _STRIDE, size - start)).partition(b"\0")
+    length = lines.rfind(b"\n") + 1
+    return (start + length, bool(zero)) if length else (size, False)
 
 
 @lru_cache(maxsize=1024)  # Exporters recognise a resource by its identity.

@@ -95,7 +95,7 @@ static PyObject *lines_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     parse(self, (Scanner){PyBytes_AS_STRING(data), PyBytes_AS_STRING(data) + size}, &rest);
     take_gil(state);
     rest.failed |= self->item_buffer.failed;
-    if (!(self->rest = bytes_of(&rest))) Py_CLEAR(self);
+    if (!(self->rest = exported_bytes_of(&rest))) Py_CLEAR(self);
     return (PyObject *)self;
 }
 
@@ -297,7 +297,7 @@ static PyObject *lines_render(PyObject *object, PyObject *args) {
             put_tree(&out, self, top, place, scope, places);
     }
     take_gil(state);
-    return bytes_of(&out);
+    return exported_bytes_of(&out);
 }
 
 static PyMethodDef methods[] = {

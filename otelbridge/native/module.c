@@ -33,6 +33,17 @@ PyObject *bytes_of(Buffer *buffer) {
     return bytes;
 }
 
+/* This is `bytes_of` for an exporter. Filling fresh pages can take the job's GIL for too long. */
+PyObject *exported_bytes_of(Buffer *buffer) {
+    if (buffer->failed || buffer->size < 128 << 10) return bytes_of(buffer);
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)buffer->size);
+    PyThreadState *state = PyEval_SaveThread();
+    if (bytes) memcpy(PyBytes_AS_STRING(bytes), buffer->data, buffer->size);
+    buffer_free(buffer);
+    PyEval_RestoreThread(state);
+    return bytes;
+}
+
 static PyObject *thread_id(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
     return PyLong_FromUnsignedLong(PyThread_get_thread_ident());
 }

@@ -106,6 +106,6 @@ PyObject *otlp_spans(PyObject *Py_UNUSED(module), PyObject *data) {
     }
     take_gil(state);
 
-    PyObject *spans = bytes_of(&out), *others = bytes_of(&rest);
+    PyObject *spans = exported_bytes_of(&out), *others = exported_bytes_of(&rest);
     return Py_BuildValue("NnN", spans, count, others);
 }
