@@ -3,11 +3,18 @@
 #include "accelerator.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+#define POPULATED_AT_ONCE (64 << 10) /* This is a multiple of every page size. */
 
 typedef struct {
     PyObject_HEAD
     Py_buffer view; /* Its length is zero once the segment is closed. */
     Py_ssize_t position;
+    Py_ssize_t populated; /* Writing up to here needs no page fault. */
 } Segment;
 
 static Py_ssize_t write_slot, live_slot;
@@ -19,10 +26,25 @@ void bind_streams(void) {
     Py_XDECREF(stream_class);
 }
 
+/* Between a job's own work, one fault for a file's page costs as much as several spans, because the
+ * kernel's code is cold. Many pages at once cost little more. Before Linux 5.14 the call fails, and
+ * the pages are faulted in as they are written. A small segment may never get a second line. */
+__attribute__((cold)) static bool populate(Segment *segment, Py_ssize_t end) {
+    if (end > segment->view.len) return false;
+    Py_ssize_t start = segment->populated;
+    segment->populated =
+        Py_MIN((end / POPULATED_AT_ONCE + 1) * POPULATED_AT_ONCE, segment->view.len);
+    if (segment->view.len > POPULATED_AT_ONCE)
+        madvise((char *)segment->view.buf + start, (size_t)(segment->populated - start),
+                MADV_POPULATE_WRITE);
+    return true;
+}
+
 static inline bool try_write(Segment *segment, const char *line, size_t size) {
-    if ((Py_ssize_t)size > segment->view.len - segment->position) return false;
+    Py_ssize_t end = segment->position + (Py_ssize_t)size;
+    if (end > segment->populated && !populate(segment, end)) return false;
     memcpy((char *)segment->view.buf + segment->position, line, size);
-    segment->position += (Py_ssize_t)size;
+    segment->position = end;
     return true;
 }
 
@@ -57,7 +79,7 @@ static PyObject *segment_close(PyObject *self, PyObject *Py_UNUSED(ignored)) {
     /* Unmapping lets other threads run, so they must find the segment closed before it begins. */
     Py_buffer view = segment->view;
     segment->view.obj = NULL;
-    segment->view.len = segment->position = 0;
+    segment->view.len = segment->position = segment->populated = 0;
     PyBuffer_Release(&view);
     Py_RETURN_NONE;
 }
