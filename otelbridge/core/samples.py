@@ -16,7 +16,7 @@ from otelbridge.core.state import SAMPLES
 from otelbridge.journal.codec import encode
 from otelbridge.notices import warn_once
 
-EXEMPLAR_PERIOD_NS = 10**8
+EXEMPLAR_PERIOD_NS = 10**9
 _append = SAMPLES.append
 _Timer = TypeVar("_Timer", bound="Timer")
 

@@ -20,20 +20,24 @@ typedef struct {
     Py_ssize_t lines, most;
 } LineQueue;
 
-static void drop_oldest(LineQueue *queue) {
+static Block *take_oldest(LineQueue *queue) {
     Block *block = queue->oldest;
     queue->oldest = block->next;
     queue->lines -= block->lines;
     if (!block->next) queue->newest = NULL;
     Py_DECREF(block->resource);
-    free(block);
+    return block;
 }
 
 static Block *add_block(LineQueue *queue, size_t needed, PyObject *resource) {
-    while (queue->oldest && queue->lines - queue->oldest->lines >= queue->most) drop_oldest(queue);
+    Block *block = NULL;
+    while (queue->oldest && queue->lines - queue->oldest->lines >= queue->most)
+        free(block), block = take_oldest(queue);
     size_t wanted = queue->newest ? Py_MIN(2 * queue->newest->size, LARGEST_BLOCK) : 0;
     size_t capacity = Py_MAX(Py_MAX(wanted, SMALLEST_BLOCK), needed);
-    Block *block = malloc(sizeof *block + capacity);
+    /* Blocks that keep moving would fragment the heap in which the job has its tensors. */
+    if (!block || block->capacity != capacity)
+        free(block), block = malloc(sizeof *block + capacity);
     if (!block) return PyErr_NoMemory(), NULL;
     *block = (Block){.resource = Py_NewRef(resource), .capacity = capacity};
     *(queue->newest ? &queue->newest->next : &queue->oldest) = block;
@@ -100,7 +104,7 @@ static PyObject *queue_new(PyTypeObject *type, PyObject *args, PyObject *keyword
 }
 
 static void queue_dealloc(PyObject *self) {
-    while (((LineQueue *)self)->oldest) drop_oldest((LineQueue *)self);
+    while (((LineQueue *)self)->oldest) free(take_oldest((LineQueue *)self));
     Py_TYPE(self)->tp_free(self);
 }
 
