@@ -127,12 +127,17 @@ static inline bool put_scalar(Buffer *buffer, PyObject *value) {
     return true;
 }
 
-/* This is a lookup that suits dicts which usually have one entry. The value is borrowed. */
+/* This lookup is quicker than hashing where the keys are asked for in their order. The value is
+ * borrowed. */
+static inline PyObject *next_or_item(PyObject *dict, Py_ssize_t *position, PyObject *key) {
+    PyObject *next, *value;
+    if (PyDict_Next(dict, position, &next, &value) && next == key) return value;
+    return PyDict_GetItemWithError(dict, key);
+}
+
 static inline PyObject *first_or_item(PyObject *dict, PyObject *key) {
-    PyObject *first, *value;
     Py_ssize_t position = 0;
-    if (!PyDict_Next(dict, &position, &first, &value)) return NULL;
-    return first == key ? value : PyDict_GetItemWithError(dict, key);
+    return PyDict_GET_SIZE(dict) ? next_or_item(dict, &position, key) : NULL;
 }
 
 /* Returns a new reference. Each of our context variables has a default. */

@@ -2,9 +2,9 @@
 
 #include "spans.h"
 
-static struct {
-    Py_ssize_t before, lap, last, seed, seeded_for;
-} COUNTER;
+#include <pthread.h>
+
+static struct { Py_ssize_t before, lap, last, seed, seeded_for; } COUNTER;
 static struct {
     Py_ssize_t offset, span_id, started, stopped, thread, tid, timeline, trace;
 } RECORD;
@@ -81,6 +81,16 @@ static bool prepare_both(PyObject *span, int64_t rank, const uint64_t bits[3], B
     return ok;
 }
 
+/* Asking the kernel costs as much as a span. A forked child's thread has a new id. */
+static _Thread_local unsigned long known_thread_id;
+
+static void forget_thread_id(void) { known_thread_id = 0; }
+
+static int64_t native_thread_id(void) {
+    if (!known_thread_id) known_thread_id = PyThread_get_thread_native_id();
+    return (int64_t)known_thread_id;
+}
+
 static bool note_running(PyObject *span) {
     PyObject *step = new_object(Step), *track = SLOT(span, SPAN.owner);
     if (!step) return false;
@@ -92,7 +102,7 @@ static bool note_running(PyObject *span) {
     set_slot(step, RECORD.tid, SLOT(track, TRACK.tid));
     set_slot(step, RECORD.offset, SLOT(track, offset_slot));
     return (SLOT(step, RECORD.timeline) = PyWeakref_NewRef(track, NULL)) &&
-           set_slot_to_int(step, RECORD.thread, (int64_t)PyThread_get_thread_native_id()) &&
+           set_slot_to_int(step, RECORD.thread, native_thread_id()) &&
            PyDict_SetItem(running, SLOT(span, SPAN.span_id), step) == 0 &&
            succeeded(append_to(recent, step));
 }
@@ -166,6 +176,7 @@ PyObject *accelerate_steps(PyObject *Py_UNUSED(module), PyObject *Timeline) {
     STEP = import_from("otelbridge.model", "STEP");
     RANK = import_from("otelbridge.model", "RANK");
     if (PyErr_Occurred()) return NULL;
+    if (pthread_atfork(NULL, NULL, forget_thread_id)) return PyErr_NoMemory();
     rank_name = PyUnicode_InternFromString("rank");
     step_name = PyUnicode_InternFromString("step");
 

@@ -2,9 +2,7 @@
 
 #include "spans.h"
 
-static struct {
-    Py_ssize_t exemplar_due, is_shared, series, slowest, started;
-} TIMER;
+static struct { Py_ssize_t exemplar_due, is_shared, series, slowest, started; } TIMER;
 static PyObject *SAMPLES, *running_blocks, *python_sample, *count_name, *total_name;
 static PyObject *samples_name, *enabled_name, *timers_name;
 static int64_t anchor_ns, exemplar_period_ns;
@@ -93,10 +91,11 @@ static SHORTCUT(timer_exit) {
     int64_t stopped = ticks(), started, calls;
     PyObject *fields = PyObject_GenericGetDict(self, NULL), *result = NULL;
     if (!fields) return NULL;
-    PyObject *total = PyDict_GetItemWithError(fields, total_name);
-    PyObject *window = Py_XNewRef(PyDict_GetItemWithError(fields, samples_name));
-    if (window && IS(Float, total) &&
-        as_int64(PyDict_GetItemWithError(fields, count_name), &calls) && calls < INT64_MAX &&
+    Py_ssize_t position = 0;
+    PyObject *window = Py_XNewRef(next_or_item(fields, &position, samples_name));
+    PyObject *count = next_or_item(fields, &position, count_name);
+    PyObject *total = next_or_item(fields, &position, total_name);
+    if (window && IS(Float, total) && as_int64(count, &calls) && calls < INT64_MAX &&
         as_int64_again(SLOT(self, TIMER.started), &started, &last_started) && started >= 0 &&
         is_outermost(self)) {
         set_slot(self, TIMER.started, Py_None);
@@ -125,9 +124,10 @@ static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *const *args, Py_s
 static SHORTCUT(collection_record) {
     PyObject *fields = PyObject_GenericGetDict(self, NULL), *timer = NULL;
     if (!fields) return NULL;
-    PyObject *timers = PyDict_GetItemWithError(fields, timers_name);
+    Py_ssize_t position = 0;
+    PyObject *timers = next_or_item(fields, &position, timers_name);
     if (IS(Unicode, args[0]) && IS(Dict, timers) &&
-        PyDict_GetItemWithError(fields, enabled_name) == Py_True)
+        next_or_item(fields, &position, enabled_name) == Py_True)
         timer = Py_XNewRef(PyDict_GetItemWithError(timers, args[0]));
     Py_DECREF(fields);
     return timer;

@@ -144,9 +144,9 @@ class TimerCollection:
     __module__ = "otelbridge"
 
     def __init__(self, *, name: str | None = None) -> None:
-        self._name = None if name is None else text(name)
         self._timers: dict[Hashable, TimerStat] = {}
         self._enabled = True
+        self._name = None if name is None else text(name)
 
     def record(self, key: Hashable) -> TimerStat:
         """The timer for this key."""
