@@ -26,6 +26,7 @@ from otelbridge.export.transport import (
     quotable,
     receipt,
 )
+from otelbridge.journal import gil
 from otelbridge.sdk.exporters import http_connection
 
 _RETRYABLE = (429, 502, 503, 504)
@@ -69,7 +70,9 @@ class HttpTransport:
                 options = connection.session.merge_environment_settings(
                     url, {}, None, connection.verify, connection.certificate
                 )
+                gil.yield_to_job()
                 self._prepared = url, connection.session.prepare_request(request), options
+                gil.yield_to_job()
             _, template, options = self._prepared
             prepared = template.copy()
             prepared.prepare_body(body, None)

@@ -20,6 +20,7 @@ from otelbridge.export.pipeline import Pipeline
 from otelbridge.export.queues import Queue
 from otelbridge.export.worker import DaemonThread, Worker, wait_while_progressing
 from otelbridge.interrupts import suppress
+from otelbridge.journal import gil
 from otelbridge.journal.locks import Lease, Lock
 from otelbridge.journal.spool import Manifest, Spool
 from otelbridge.notices import Notices
@@ -220,6 +221,7 @@ class ExportService:
 
     def _start_round(self) -> None:
         self._flush_begun = flush = self._flush  # The survey must come after the request.
+        gil.let_job_run()
         if self.own and self.own.restore():
             self._on_restored()
         for pipeline in self._pipelines:
@@ -263,6 +265,7 @@ class ExportService:
                 del self._requests[request]
 
     def _sweep(self) -> None:
+        gil.let_job_run()
         for pipeline in self._pipelines:
             pipeline.sweep()
             if pipeline.holds_copy():

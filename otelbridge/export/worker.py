@@ -14,6 +14,7 @@ from otelbridge.core.context import suppress_instrumentation
 from otelbridge.export.exporter import Endpoint
 from otelbridge.export.queues import SUSPICIOUS_CAUSES, Stopped
 from otelbridge.export.transport import RetryableError
+from otelbridge.journal import gil
 from otelbridge.notices import log
 
 _FIRST_BACKOFF_S = 0.1
@@ -123,6 +124,7 @@ class Worker:
                 self._run_round()
 
     def _run_round(self) -> None:
+        gil.let_job_run()  # The scheduler has had the lock until just now.
         flush, progressed_at, failure = self._requested, self.progressed_at, None
         for queue in self._queues():
             try:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-_TIME_SLICE_S = 0.001
+_TIME_SLICE_S = 0.0007
 _YIELD_S = 0.0002
 _LONGEST_ROTATION_S = 0.01
 _LONGEST_BACKPRESSURE_S = 0.1
@@ -26,11 +26,16 @@ def yield_to_job() -> None:
     """
     global _slice_began_at
     if time.monotonic() > _slice_began_at + _TIME_SLICE_S:
-        time.sleep(_YIELD_S)
-        deadline = time.monotonic() + _LONGEST_ROTATION_S
-        while rotating and time.monotonic() < deadline:
-            time.sleep(_YIELD_S)
+        let_job_run()
         _slice_began_at = time.monotonic()
+
+
+def let_job_run() -> None:
+    """For a thread that is not exporting, and so must not make a flooding job stand still."""
+    time.sleep(_YIELD_S)
+    deadline = time.monotonic() + _LONGEST_ROTATION_S
+    while rotating and time.monotonic() < deadline:
+        time.sleep(_YIELD_S)
 
 
 def paced(items: Iterable[_T]) -> Iterator[_T]:

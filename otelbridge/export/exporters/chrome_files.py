@@ -88,7 +88,10 @@ class ChromeFiles:
         self._stream = None  # It is taken up again only if the write succeeds.
         try:
             with encoding():
-                stream.append(stream.events(spans, samples, plain, gil.paced))
+                gil.yield_to_job()
+                events = list(stream.events(spans, samples, plain, gil.paced))
+                gil.yield_to_job()
+                stream.append(events)
         except Exception:
             stream.close()
             if not files[-1].size:
