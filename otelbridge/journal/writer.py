@@ -21,7 +21,7 @@ _SMALLEST = 4 << 10
 _FIRST = 64 << 10  # Most workers never need a second segment.
 _LARGEST = 4000 << 10  # A full 4 MiB would leave a few lines over for a third request.
 _FLOOD_S = 5  # A writer that fills a segment within this time is outrunning the export.
-_BUSY_S = 0.25  # A slower writer gains little from preallocation, which competes for a CPU.
+_BUSY_S = 0.08  # A slower writer gains little from preallocation, which competes for a CPU.
 _RECOUNT_S = 1  # Other runs can make room without a change in our own spool.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
