@@ -39,9 +39,10 @@ class ActiveSpan(OpenSpan, api.Span):
     __slots__ = ("_attributes", "_copies", "_edited", "_is_stale", "_owner", "_token")
 
     def __init__(self, owner: Track, name: str, attributes: Attributes) -> None:
-        self.name, self.history = text(name), owner._history
-        self.is_open, self.context = False, None
-        self.below = None
+        self.name = name if type(name) is str and name.isascii() else text(name)
+        self.history = owner._history
+        self.is_open = False
+        self.context = self.below = None
         self.span_id = None  # It gets one when it is entered.
         self._owner = owner
         self._attributes = plain_attributes(attributes)
@@ -55,7 +56,8 @@ class ActiveSpan(OpenSpan, api.Span):
             return self._enter_copy()
         self.span_id = 0  # This comes first, so that another thread takes a copy.
         context = current_context()
-        self._begin(self._owner._enclosing(context, self.name) or new_root(self.name))
+        find_parent = self._owner._enclosing if self._owner._has_stacks else current_parent
+        self._begin(find_parent(context, self.name) or new_root(self.name))
         self._make_current(context)
         return self
 

@@ -14,6 +14,7 @@ from otelbridge.core.context import current_context
 from otelbridge.core.slots import TimerSlots
 from otelbridge.core.state import SAMPLES
 from otelbridge.journal.codec import encode
+from otelbridge.journal.stream import is_write_error
 from otelbridge.notices import warn_once
 
 EXEMPLAR_PERIOD_NS = 10**9
@@ -80,6 +81,12 @@ class Timer(TimerSlots):
             line = b"%b%d,%de-9]\n" % (series, stopped + ANCHOR_NS, elapsed_ns)
             if seconds > self._slowest or stopped > self._exemplar_due:
                 line = b"%b,%b]\n" % (line[:-2], encode(self._exemplar(seconds)))
+            try:  # This is how `append` begins, and calling that would add a tenth to the cost.
+                SAMPLES.write(line)
+                return
+            except ValueError as error:
+                if not is_write_error(error):
+                    raise
             _append(line)
 
     def _take_block(self) -> int | None:

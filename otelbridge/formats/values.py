@@ -56,7 +56,7 @@ def plain_attributes(attributes: Mapping[Any, Any] | None) -> Attributes:
     kept = {**attributes} if attributes else {}
     for key, value in kept.items():  # Most are plain already, and finding that out is quicker.
         kind = type(value)
-        is_plain = value.isascii() if kind is str else kind is int and -(2**63) <= value < 2**63
+        is_plain = value.isascii() if kind is str else kind is int and value.bit_length() < 64
         if not (is_plain and type(key) is str and key.isascii()):
             return {text(key): plain(value) for key, value in kept.items()}
     return kept

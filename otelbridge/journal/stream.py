@@ -27,6 +27,11 @@ with io.BytesIO() as _closed:
     _no_segment: Write = _closed.write
 
 
+def is_write_error(error: ValueError) -> bool:
+    """False if Python code raised it, as only the job's signal handler can run inside a `write`."""
+    return not (error.__traceback__ and error.__traceback__.tb_next)
+
+
 class Location(Protocol):
     """Where a stream's journal goes, and whose it is. The runtime supplies this."""
 
@@ -75,8 +80,8 @@ class Stream:
         try:
             self.write(line)
         except ValueError as error:
-            if error.__traceback__ and error.__traceback__.tb_next:
-                raise  # Only the job's signal handler can have run Python code in there.
+            if not is_write_error(error):
+                raise
         else:
             return True
         with self._lock:

@@ -86,7 +86,7 @@ class MetricExporter(Exporter):
         with self._adding:
             self._exemplars.settle()
             for chunk in batch.of("samples"):
-                for lines in reader.pieces(chunk.data, 4 if batch.accelerator else 1):
+                for lines in reader.pieces(chunk.data, 4):
                     gil.yield_to_job()
                     groups, damaged = group_measurements(lines)
                     unusable += damaged + sum(self._add(chunk, *each) for each in gil.paced(groups))
