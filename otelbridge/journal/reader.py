@@ -11,7 +11,9 @@ from otelbridge.journal.codec import StreamName, count_ends, parse_header
 from otelbridge.journal.spool import Listing
 from otelbridge.model import SERVICE_NAME, Attributes
 
-_LARGEST_READ = 2 << 20
+_USUAL_READ = 2 << 20
+# A whole batch fits. If it is read in parts, glibc gives their memory back and faults it in anew.
+_LARGEST_READ = 4 << 20
 _STRIDE = 16 << 10  # The end of what has been written is sought in steps of this size.
 _PIECE = 16 << 10  # What is decoded from this much stays in cache, and wakes no garbage collector.
 
@@ -32,7 +34,7 @@ class Chunk(NamedTuple):
     skipped: int = 0  # Tail sampling has taken this many spans out of it.
 
 
-def chunks(journal: Listing, start: Cursor, limit: int = _LARGEST_READ) -> Iterator[Chunk]:
+def chunks(journal: Listing, start: Cursor, limit: int = _USUAL_READ) -> Iterator[Chunk]:
     """What follows `start`, in chunks of at most `limit` bytes or else of one line.
 
     No file is open between two chunks, as the job may close our descriptors at any time.

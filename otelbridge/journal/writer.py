@@ -94,7 +94,8 @@ class JournalWriter:
         path = self.spool.segment_path(self._name, self._number)
         try:
             self._size = self._next_size(needed)
-            if not (self._preallocator and self._use_preallocated(path, opening)):
+            is_preallocated = self._preallocator and self._use_preallocated(path, opening)
+            if not is_preallocated:
                 while not _fits(path, opening, self._size, is_last_try=self._size // 2 < needed):
                     self._size //= 2
             self._order_next_segment()
@@ -106,8 +107,10 @@ class JournalWriter:
             self.seal()
             raise
         mapping.seek(len(opening))
-        accelerator = native.accelerator
-        self._segment = accelerator.Segment(mapping, len(opening)) if accelerator else mapping
+        self._segment = mapping
+        if native.accelerator:
+            populates = not is_preallocated and self._size > _FIRST
+            self._segment = native.accelerator.Segment(mapping, len(opening), populates)
         filled_from, self._opened_at = self._opened_at, time.monotonic()
         self.is_flooding = self._is_crowded and self._opened_at - filled_from < _FLOOD_S
         return self._segment

@@ -90,7 +90,8 @@ PyObject *import_from(const char *module, const char *name);
 PyObject *attribute_of(PyObject *object, const char *name);
 Py_ssize_t offset_of(PyObject *type, const char *slot);
 PyObject *bytes_of(Buffer *buffer);
-PyObject *exported_bytes_of(Buffer *buffer);
+PyObject *begin_bytes(Buffer *buffer, size_t capacity);
+PyObject *finish_bytes(Buffer *buffer, PyObject *bytes);
 
 /* shortcuts.c */
 #define SHORTCUT(name) PyObject *name(PyObject *self, PyObject *const *args, PyObject *keywords)

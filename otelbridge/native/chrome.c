@@ -95,7 +95,7 @@ static PyObject *lines_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     parse(self, (Scanner){PyBytes_AS_STRING(data), PyBytes_AS_STRING(data) + size}, &rest);
     take_gil(state);
     rest.failed |= self->item_buffer.failed;
-    if (!(self->rest = exported_bytes_of(&rest))) Py_CLEAR(self);
+    if (!(self->rest = bytes_of(&rest))) Py_CLEAR(self);
     return (PyObject *)self;
 }
 
@@ -286,9 +286,9 @@ static PyObject *lines_render(PyObject *object, PyObject *args) {
     if ((size_t)tids_size != count * sizeof(int64_t))
         return PyErr_Format(PyExc_ValueError, "each run needs one thread id");
     Buffer out;
-    buffer_init(&out);
+    PyObject *events = begin_bytes(&out, 2 * size);
+    if (!events) return NULL;
     PyThreadState *state = release_gil_for(size);
-    buffer_grow(&out, size * 3 / 4);
     for (size_t run = 0; run < count; run++) {
         Place place = {.pid = pid};
         memcpy(&place.tid, tids + run * sizeof(int64_t), sizeof(int64_t));
@@ -297,7 +297,7 @@ static PyObject *lines_render(PyObject *object, PyObject *args) {
             put_tree(&out, self, top, place, scope, places);
     }
     take_gil(state);
-    return exported_bytes_of(&out);
+    return finish_bytes(&out, events);
 }
 
 static PyMethodDef methods[] = {

@@ -33,14 +33,19 @@ PyObject *bytes_of(Buffer *buffer) {
     return bytes;
 }
 
-/* This is `bytes_of` for an exporter. Filling fresh pages can take the job's GIL for too long. */
-PyObject *exported_bytes_of(Buffer *buffer) {
-    if (buffer->failed || buffer->size < 128 << 10) return bytes_of(buffer);
-    PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)buffer->size);
-    PyThreadState *state = PyEval_SaveThread();
-    if (bytes) memcpy(PyBytes_AS_STRING(bytes), buffer->data, buffer->size);
-    buffer_free(buffer);
-    PyEval_RestoreThread(state);
+/* This is `buffer_init` for a large result, which is written straight into a bytes object. A copy
+ * would fill fresh pages while the job waits for the GIL. Pages that stay unused cost nothing. */
+PyObject *begin_bytes(Buffer *buffer, size_t capacity) {
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)capacity + 1);
+    buffer_init(buffer);
+    if (bytes) buffer->data = buffer->first = PyBytes_AS_STRING(bytes), buffer->capacity = capacity;
+    return bytes;
+}
+
+/* This takes over the reference to `bytes`, and frees the buffer. */
+PyObject *finish_bytes(Buffer *buffer, PyObject *bytes) {
+    if (buffer->failed || buffer->data != buffer->first) Py_SETREF(bytes, bytes_of(buffer));
+    else _PyBytes_Resize(&bytes, (Py_ssize_t)buffer->size);
     return bytes;
 }
 

@@ -85,10 +85,11 @@ PyObject *otlp_spans(PyObject *Py_UNUSED(module), PyObject *data) {
     Py_ssize_t size, count = 0;
     if (PyBytes_AsStringAndSize(data, &at, &size) < 0) return NULL;
     Buffer out, rest;
-    buffer_init(&out), buffer_init(&rest);
+    PyObject *spans = begin_bytes(&out, (size_t)size * 3 / 4);
+    if (!spans) return NULL;
+    buffer_init(&rest);
 
     PyThreadState *state = release_gil_for((size_t)size);
-    buffer_grow(&out, (size_t)size / 3);
     Scanner scanner = {at, at + size};
     const char *trace_text = NULL;
     uint64_t trace[2] = {0};
@@ -106,6 +107,7 @@ PyObject *otlp_spans(PyObject *Py_UNUSED(module), PyObject *data) {
     }
     take_gil(state);
 
-    PyObject *spans = exported_bytes_of(&out), *others = exported_bytes_of(&rest);
+    spans = finish_bytes(&out, spans);
+    PyObject *others = bytes_of(&rest);
     return Py_BuildValue("NnN", spans, count, others);
 }

@@ -14,7 +14,7 @@ typedef struct {
     PyObject_HEAD
     Py_buffer view; /* Its length is zero once the segment is closed. */
     Py_ssize_t position;
-    Py_ssize_t populated; /* Writing up to here needs no page fault. */
+    Py_ssize_t populated; /* Pages from here on are faulted in before they are written. */
 } Segment;
 
 static Py_ssize_t write_slot, live_slot;
@@ -28,15 +28,14 @@ void bind_streams(void) {
 
 /* Between a job's own work, one fault for a file's page costs as much as several spans, because the
  * kernel's code is cold. Many pages at once cost little more. Before Linux 5.14 the call fails, and
- * the pages are faulted in as they are written. A small segment may never get a second line. */
+ * the pages are faulted in as they are written. */
 __attribute__((cold)) static bool populate(Segment *segment, Py_ssize_t end) {
     if (end > segment->view.len) return false;
     Py_ssize_t start = segment->populated;
     segment->populated =
         Py_MIN((end / POPULATED_AT_ONCE + 1) * POPULATED_AT_ONCE, segment->view.len);
-    if (segment->view.len > POPULATED_AT_ONCE)
-        madvise((char *)segment->view.buf + start, (size_t)(segment->populated - start),
-                MADV_POPULATE_WRITE);
+    madvise((char *)segment->view.buf + start, (size_t)(segment->populated - start),
+            MADV_POPULATE_WRITE);
     return true;
 }
 
@@ -86,8 +85,10 @@ static PyObject *segment_close(PyObject *self, PyObject *Py_UNUSED(ignored)) {
 
 static PyObject *segment_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     Segment *segment = (Segment *)type->tp_alloc(type, 0);
-    if (segment && !PyArg_ParseTuple(args, "w*n", &segment->view, &segment->position))
+    int populates = false;
+    if (segment && !PyArg_ParseTuple(args, "w*n|p", &segment->view, &segment->position, &populates))
         Py_CLEAR(segment);
+    if (segment && !populates) segment->populated = segment->view.len;
     if (segment && (segment->position < 0 || segment->position > segment->view.len)) {
         Py_CLEAR(segment);
         PyErr_SetString(PyExc_ValueError, "the position is outside the segment");
@@ -108,7 +109,7 @@ static PyMethodDef methods[] = {
 
 PyTypeObject SegmentType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "otelbridge.native._accelerator.Segment",
-    .tp_doc = "Segment(mapping, position) has the `write` and `close` of an mmap.",
+    .tp_doc = "Segment(mapping, position, populates) has the `write` and `close` of an mmap.",
     .tp_basicsize = sizeof(Segment),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = segment_new,
