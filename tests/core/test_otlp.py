@@ -125,6 +125,17 @@ def test_an_exemplar_leads_to_the_slow_samples_trace(configure, http_receiver):
     assert (slowest.trace_id, slowest.span_id) == (span.trace_id, span.span_id)
 
 
+def test_each_bucket_keeps_its_latest_exemplar(configure, http_receiver):
+    bridge, timer = configure(**http_receiver.settings), TimerStat(name="t")
+    rising = [0.011, 0.012, *(2.1 + n / 1000 for n in range(300))]  # Each gets an exemplar.
+    with Timeline(0).span("step"):
+        for seconds in rising:
+            timer.push(seconds)
+    assert bridge.flush(20)
+    (point,) = http_receiver.points("otelbridge.timer.duration")
+    assert sorted(each.as_double for each in point.proto.exemplars) == [0.012, rising[-1]]
+
+
 def test_meters_and_the_ordinary_metrics_api_arrive(receiver):
     jobs.run(
         """

@@ -1,10 +1,12 @@
 """How the job and its export keep out of each other's way."""
 
+import re
 import threading
+from pathlib import Path
 
 from tests.core.helpers import record
 from tests.support import jobs
-from tests.support.receiver import Reply
+from tests.support.receiver import Reply, wait_until
 
 
 def test_near_the_cap_a_job_still_never_waits_for_the_endpoint(configure, http_receiver):
@@ -27,3 +29,23 @@ def test_a_bridge_leaves_numpy_and_its_threads_to_the_job(http_receiver):
         http_receiver,
     )
     assert (done.stdout, http_receiver.timer_count()) == ("False\n", 1)
+
+
+def test_threads_with_nothing_to_export_sleep_through_a_round(
+    configure, monkeypatch, http_receiver
+):
+    def switches(name):
+        (thread,) = (each for each in started if each.name == f"otelbridge-{name}")
+        status = Path(f"/proc/self/task/{thread.native_id}/status").read_text()
+        return int(re.search(r"^voluntary_ctxt_switches:\s*(\d+)", status, re.MULTILINE)[1])
+
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "10")
+    monkeypatch.setenv("OTEL_METRIC_EXPORT_INTERVAL", "600000")
+    earlier = set(threading.enumerate())
+    configure(**http_receiver.settings)
+    started = set(threading.enumerate()) - earlier
+    for count in range(1, 61):
+        record(1)
+        assert wait_until(lambda count=count: len(http_receiver.spans) == count)
+    assert switches("traces") >= 60
+    assert max(map(switches, ["metrics", "health", "chrome"])) < 30  # Starting takes a few.

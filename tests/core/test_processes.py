@@ -261,3 +261,28 @@ def test_kills_at_random_moments_leave_each_span_once_in_chrome_traces(tmp_path)
     for pid, count in ended.items():
         assert_complete([span for span in spans if span.resource["process.pid"] == pid], count)
     assert journals() == []
+
+
+def test_a_step_knows_its_own_thread_in_another_thread_and_after_a_fork():
+    done = jobs.run(
+        """
+        import threading
+        from otelbridge.recorders import steps
+
+        def check():
+            timeline = Timeline(0)
+            for number in range(3):
+                with timeline.step(number):
+                    print(steps.running().thread == threading.get_native_id(), flush=True)
+
+        check()
+        thread = threading.Thread(target=check)
+        thread.start()
+        thread.join()
+        if not os.fork():
+            check()
+            os._exit(0)
+        os.wait()
+        """
+    )
+    assert done.stdout.split() == ["True"] * 9

@@ -50,6 +50,19 @@ def test_a_value_that_works(deliver, receiver, variable, value):
     assert len(receiver.spans) == 1
 
 
+@pytest.mark.parametrize(
+    ("variables", "delay_s"),
+    [
+        ({}, 5),
+        ({"OTEL_METRIC_EXPORT_INTERVAL": "1000"}, 1),
+        ({"OTEL_METRIC_EXPORT_INTERVAL": "1000", "OTEL_BSP_SCHEDULE_DELAY": "7000"}, 7),
+    ],
+)
+def test_doctor_shows_the_delay_in_force(variables, delay_s):
+    done = jobs.cli("doctor", **variables)
+    assert re.search(rf"span_delay_s\W+{delay_s}\b", done.stdout)
+
+
 def test_a_delay_of_zero_exports_without_a_flush(configure, monkeypatch, http_receiver):
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "0")
     configure(**http_receiver.settings)
