@@ -21,7 +21,7 @@ _SMALLEST = 4 << 10
 _FIRST = 64 << 10  # Most workers never need a second segment.
 _LARGEST = 4000 << 10  # A full 4 MiB would leave a few lines over for a third request.
 _FLOOD_S = 5  # A writer that fills a segment within this time is outrunning the export.
-_BUSY_S = 0.08  # A slower writer gains little from preallocation, which competes for a CPU.
+_BUSY_S = 10  # The kernel might write a slower writer's preallocated zeros out to the disk.
 _RECOUNT_S = 1  # Other runs can make room without a change in our own spool.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
@@ -139,9 +139,10 @@ class JournalWriter:
 
     def _order_next_segment(self) -> None:
         size = min(2 * self._size, self._largest)
-        is_busy = self._number > 2 and time.monotonic() - self._opened_at < _BUSY_S
+        filled_in_s = time.monotonic() - self._opened_at
+        is_busy = self._number > 2 and filled_in_s < _BUSY_S
         if self._preallocator and is_busy and size <= self._allowance:
-            self._preallocator.order(self._next_path, size)
+            self._preallocator.order(self._next_path, size, filled_in_s)
 
     def _use_preallocated(self, path: Path, opening: bytes) -> bool:
         with suppress(OSError):
