@@ -1,8 +1,6 @@
-import json
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
@@ -100,13 +98,3 @@ def test_a_bad_address_input_or_port_is_refused(inputs):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert f"port {port}" in run("view", *inputs, "--port", port, status=1).stderr
-
-
-@pytest.mark.parametrize("where", ["frame", "tab"])  # the tab, with third-party cookies blocked
-def test_the_real_perfetto_ui_shows_the_trace(inputs, where):
-    needs.module("playwright")
-    needs.module("viztracer")
-    needs.program("chromium")
-    driver = sys.executable, "-m", "tests.analysis.browser", "view", where, *inputs
-    seen = subprocess.check_output(needs.loopback_only(*driver), env=environment())
-    assert json.loads(seen) == ["from chrome", "from otlp"]

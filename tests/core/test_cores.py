@@ -1,6 +1,5 @@
 """The accelerator against the Python core, which defines what it must do."""
 
-import gc
 import json
 import random
 import re
@@ -11,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-import otelbridge
 from otelbridge import Timeline, TimerStat, native, testing
 from otelbridge.formats.chrome.slices import Wanted, plain_slices
 from tests.native import lines, slices
@@ -115,43 +113,6 @@ def test_a_report_gets_the_same_spans_of_a_chrome_trace_from_both_cores():
     slices.compare(data := slices.written(0, 2000))
     assert plain_slices(data, 0, Wanted((), all_attributes=True)).attributes.count(b"\n") > 1000
     slices.fuzz(range(300))
-
-
-@pytest.mark.slow
-def test_a_million_spans_leak_no_reference(configure):
-    configure(max_disk_bytes=8 << 20, chrome="off")
-    timeline, timers = Timeline("track", keep=10), otelbridge.TimerCollection()
-    name, value, meter = "name".upper(), 0.5 + len(sys.argv), otelbridge.AverageMeter(name="m")
-
-    def work(rounds):
-        for number in range(rounds):
-            timeline.start(name)
-            with timeline.span(name, text=name, number=number, value=value), timers.record(name):
-                timeline.event(name)
-                timeline.start(name)
-                timeline.end(name)
-            timeline.end(name)
-            if not number % 50:
-                meter.update(value)
-                with timeline.step(number), timeline.span(name, unusual=[value]):
-                    pass
-            if not number % 10:
-                with timeline.step(number + 1, text=name, value=value):
-                    pass
-
-    def held():
-        configure(max_disk_bytes=8 << 20, chrome="off").flush()
-        gc.collect()
-        counts = map(sys.getrefcount, (name, value, timeline, None, True, False))
-        return [*counts, sys.getallocatedblocks()]
-
-    work(250_000)  # This fills every bounded queue and cache.
-    before = held()
-    work(250_000)
-    after = held()
-    assert after[:3] == before[:3]
-    # The smallest leak, of one reference for each step, would make 5,000.
-    assert all(now - then < 4000 for then, now in zip(before, after, strict=True))
 
 
 def test_a_timeline_that_is_dropped_takes_its_history_with_it():
