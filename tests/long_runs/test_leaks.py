@@ -5,11 +5,10 @@ import sys
 
 import otelbridge
 from otelbridge import Timeline
-from tests.core.conftest import configure  # noqa: F401
 from tests.support import needs
 
 
-def test_a_million_spans_leak_no_reference(configure):  # noqa: F811
+def test_a_million_spans_leak_no_reference(configure):
     needs.module("otelbridge.native._accelerator")
     configure(max_disk_bytes=8 << 20, chrome="off")
     timeline, timers = Timeline("track", keep=10), otelbridge.TimerCollection()
