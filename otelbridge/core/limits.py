@@ -21,10 +21,7 @@ def allow_as_json(attributes: Attributes) -> bool:
         limits.value_length is not None or len(attributes) > (limits.attributes or 0)
     ):
         return False
-    for value in attributes.values():  # Most are of these types, and then no call is needed.
-        if type(value) is not str and type(value) is not int:
-            return fits_json(attributes)
-    return True
+    return fits_json(attributes)
 
 
 def apply(span: Span) -> None:

@@ -5,10 +5,18 @@
 static struct {
     Py_ssize_t name, card_id, root_id, branches, first_ns, key, last_ns, last_span, gpu;
 } STRAND;
-static struct { Py_ssize_t span_id, sub_id; } BRANCH;
-static struct { Py_ssize_t exemplar_due_ns, name, series, slowest_ns; } STAGE;
-static struct { Py_ssize_t count, last_ns, series; } TICKS;
-static struct { Py_ssize_t details, sampled, text; } TRACE;
+static struct {
+    Py_ssize_t span_id, sub_id;
+} BRANCH;
+static struct {
+    Py_ssize_t exemplar_due_ns, name, series, slowest_ns;
+} STAGE;
+static struct {
+    Py_ssize_t count, last_ns, series;
+} TICKS;
+static struct {
+    Py_ssize_t details, sampled, text;
+} TRACE;
 static struct {
     PyObject *strand, *trace, *notes, *histograms, *timings, *loose_ends, *repeats;
 } NAME;

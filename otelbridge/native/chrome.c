@@ -133,7 +133,7 @@ static bool split_off_wanted(Lines *self, PyObject *groups) {
     size_t size = 2 * (size_t)self->count + 1;
     int *table = calloc(size, sizeof *table); /* Each place holds an item's index plus one. */
     if (!table) return PyErr_NoMemory(), false;
-#define FIRST_PLACE(id) (((id)*0x9E3779B97F4A7C15ull >> 32) * size >> 32)
+#define FIRST_PLACE(id) (((id) * 0x9E3779B97F4A7C15ull >> 32) * size >> 32)
     for (int i = 0; i < self->count; i++) {
         size_t place = FIRST_PLACE(self->items[i].line.span_id);
         while (table[place] &&

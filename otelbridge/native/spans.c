@@ -10,8 +10,12 @@ SpanSlots SPAN;
 TrackSlots TRACK;
 PyObject *Track, *OpenSpan, *ActiveSpan, *SPAN_KEY, *state;
 
-static struct { Py_ssize_t details, flags, local, sampled, text, trace_state; } TRACE;
-static struct { Py_ssize_t limits, random_bits, sampling, span_ids; } STATE;
+static struct {
+    Py_ssize_t details, flags, local, sampled, text, trace_state;
+} TRACE;
+static struct {
+    Py_ssize_t limits, random_bits, sampling, span_ids;
+} STATE;
 static Py_ssize_t exported_slot, unexported_slot;
 static PyObject *Trace, *Parent, *Recent, *SPANS, *open_spans, *innermost;
 static PyObject *default_flags, *sixty_four;

@@ -4,7 +4,9 @@
 
 #include <pthread.h>
 
-static struct { Py_ssize_t before, lap, last, seed, seeded_for; } COUNTER;
+static struct {
+    Py_ssize_t before, lap, last, seed, seeded_for;
+} COUNTER;
 static struct {
     Py_ssize_t offset, span_id, started, stopped, thread, tid, timeline, trace;
 } RECORD;

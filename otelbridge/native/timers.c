@@ -2,7 +2,9 @@
 
 #include "spans.h"
 
-static struct { Py_ssize_t exemplar_due, is_shared, series, slowest, started; } TIMER;
+static struct {
+    Py_ssize_t exemplar_due, is_shared, series, slowest, started;
+} TIMER;
 static PyObject *SAMPLES, *running_blocks, *python_sample, *count_name, *total_name;
 static PyObject *samples_name, *enabled_name, *timers_name;
 static int64_t anchor_ns, exemplar_period_ns;
