@@ -39,7 +39,7 @@ class HealthExporter(Exporter):
         return Receipt()
 
     def flush(self, *, forced: bool, commit: Callable[[], None]) -> None:
-        if forced or time.monotonic() < self._due_at:  # Nobody is kept waiting for a reading.
+        if forced or self.can_wait():  # Nobody is kept waiting for a reading.
             return
         self._due_at = time.monotonic() + self._settings.metric_interval_s
         self._connection = self._connection or Endpoint(self._destination)
