@@ -60,27 +60,12 @@ class HttpTransport:
     def close(self) -> None:
         self._connection.session.close()
 
-    def _post(self, url: str, body: bytes, again: bool = True) -> requests.Response:
+    def _post(self, url: str, body: bytes, again: bool = True) -> Any:
         connection = self._connection
         # The exceptions' own texts hold the URL, with whatever is secret in it.
         try:
-            # Reading proxies and .netrc from the environment costs more than the request itself.
-            if self._prepared is None or self._prepared[0] != url:
-                request = requests.Request("POST", url, connection.headers)
-                options = connection.session.merge_environment_settings(
-                    url, {}, None, connection.verify, connection.certificate
-                )
-                gil.yield_to_job()
-                self._prepared = url, connection.session.prepare_request(request), options
-                gil.yield_to_job()
-            _, template, options = self._prepared
-            prepared = template.copy()
-            prepared.prepare_body(body, None)
-            prepared.prepare_cookies(connection.session.cookies)
-            response: requests.Response = connection.session.send(
-                prepared, timeout=connection.timeout_s, allow_redirects=False, **options
-            )
-        except (OSError, ValueError) as error:
+            return (self._send_prepared if connection.is_own_session else self._request)(url, body)
+        except Exception as error:  # An application's session can raise anything.
             root = _root_cause(error)
             if isinstance(root, Disowned) and again:
                 return self._post(url, body, again=False)
@@ -94,7 +79,38 @@ class HttpTransport:
             if isinstance(error, requests.Timeout) or isinstance(root, TimeoutError):
                 raise RetryableError(f"no answer in {connection.timeout_s:g} s", "silent") from None
             raise RetryableError(why, "connection") from None
-        return response
+
+    def _request(self, url: str, body: bytes) -> Any:
+        """A session that is not ours may sign each request, or renew its token."""
+        connection = self._connection
+        return connection.session.post(
+            url,
+            data=body,
+            headers=dict(connection.headers),
+            timeout=connection.timeout_s,
+            allow_redirects=False,
+            verify=connection.verify,
+            cert=connection.certificate,
+        )
+
+    def _send_prepared(self, url: str, body: bytes) -> Any:
+        """This spares reading proxies and .netrc from the environment for each request."""
+        connection, session = self._connection, self._connection.session
+        if self._prepared is None or self._prepared[0] != url:
+            request = requests.Request("POST", url, connection.headers)
+            options = session.merge_environment_settings(
+                url, {}, None, connection.verify, connection.certificate
+            )
+            gil.yield_to_job()
+            self._prepared = url, session.prepare_request(request), options
+            gil.yield_to_job()
+        _, template, options = self._prepared
+        prepared = template.copy()
+        prepared.prepare_body(body, None)
+        prepared.prepare_cookies(session.cookies)
+        return session.send(
+            prepared, timeout=connection.timeout_s, allow_redirects=False, **options
+        )
 
     def _redirected(self, url: str, location: str) -> str:
         """Stays on the server that the user named, as no other may see the headers."""

@@ -94,7 +94,8 @@ def receipt(response: bytes, destination: Destination) -> Receipt:
         partial = ExportTraceServiceResponse.FromString(response).partial_success
     except DecodeError:
         return Receipt()
-    return Receipt(max(0, partial.rejected_spans), quotable(partial.error_message, destination))
+    message = partial.error_message and quotable(partial.error_message, destination)
+    return Receipt(max(0, partial.rejected_spans), message)
 
 
 def connect(destination: Destination, span_exporter: Any = None) -> Transport:

@@ -7,6 +7,7 @@ of theirs sends encoded bytes or tells why a request failed, so we take the conn
 from __future__ import annotations
 
 import importlib
+import os
 import string
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -17,6 +18,7 @@ _EXPORTERS = {
     "traces": ("trace_exporter", "OTLPSpanExporter"),
     "metrics": ("metric_exporter", "OTLPMetricExporter"),
 }
+_CREDENTIAL_PROVIDER = "OTEL_PYTHON_EXPORTER_OTLP_HTTP_{}CREDENTIAL_PROVIDER"
 # gRPC would otherwise wait up to two minutes before it tries a returning server again.
 _CHANNEL_OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -33,6 +35,7 @@ class HttpConnection(NamedTuple):
     compression: str
     verify: bool | str
     certificate: Any
+    is_own_session: bool  # False if the application or a credential provider may have made it.
 
 
 class GrpcConnection(NamedTuple):
@@ -65,7 +68,9 @@ def http_connection(destination: Destination, given: Any = None) -> HttpConnecti
         tls = exporter._certificate_file, exporter._client_cert
     method = exporter._compression.value
     timeout = float((client or exporter)._timeout) if given else timeout_s(destination)
-    return HttpConnection(session, _sendable(headers), timeout, method, *tls)
+    forms = "", f"{destination.signal.upper()}_"
+    is_own = not given and not any(os.environ.get(_CREDENTIAL_PROVIDER.format(f)) for f in forms)
+    return HttpConnection(session, _sendable(headers), timeout, method, *tls, is_own)
 
 
 def grpc_connection(destination: Destination, given: Any = None) -> GrpcConnection:
