@@ -86,6 +86,7 @@ class JournalQueue(Queue):
             yield self._batch(chunks)
 
     def _batch(self, chunks: list[Chunk]) -> Batch:
+        gil.yield_to_job()
         if self.checkpoint.ahead:
             chunks = [self._without_lines_ahead(chunk) for chunk in chunks]
         return Batch(chunks, (), self._filters, self.note_progress)

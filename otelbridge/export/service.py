@@ -185,6 +185,7 @@ class ExportService:
         if self._has_full_segment() or self._flush > self._flush_begun or now >= self._round_at:
             self._round_at = now + self._options.settings.span_delay_s
             self._start_round()
+        gil.yield_to_job()
         if now >= self._heartbeat_at:
             self._heartbeat_at = now + _HEARTBEAT_S
             self._heartbeat()

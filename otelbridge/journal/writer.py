@@ -14,7 +14,6 @@ from otelbridge.interrupts import exists, reraise_if_from_signal, suppress
 from otelbridge.journal import locks
 from otelbridge.journal.codec import StreamName
 from otelbridge.journal.mapping import map_file
-from otelbridge.journal.preallocation import Preallocator
 from otelbridge.journal.spool import PREALLOCATED, STATUS, WRITER, Manifest, Spool
 
 _SMALLEST = 4 << 10
@@ -38,17 +37,16 @@ class JournalWriter:
         spool: Spool,
         manifest: Manifest,
         stream: StreamName,
-        preallocator: Preallocator | None = None,
+        *,
+        may_start_threads: bool = False,
     ) -> None:
         self.spool = spool
         self.budget = manifest.journal_bytes
         self.is_flooding = False  # True if it has filled most of the cap, and goes on quickly.
         self._manifest = manifest
         self._name = f"{os.urandom(8).hex()}-{stream}"
-        self._preallocator, self._next_path = (
-            preallocator,
-            spool.files / (self._name + PREALLOCATED),
-        )
+        self._preallocates = may_start_threads and native.accelerator is not None
+        self._next_path: Path | None = None  # This is set once a file has been ordered.
         self._mapping: mmap.mmap | None = None
         self._segment: Any = None
         self._number = self._dropped = self._sealed = 0
@@ -94,11 +92,10 @@ class JournalWriter:
         path = self.spool.segment_path(self._name, self._number)
         try:
             self._size = self._next_size(needed)
-            is_preallocated = self._preallocator and self._use_preallocated(path, opening)
+            is_preallocated = self._use_preallocated(path, opening)
             if not is_preallocated:
                 while not _fits(path, opening, self._size, is_last_try=self._size // 2 < needed):
                     self._size //= 2
-            self._order_next_segment()
             with open(path, "r+b", buffering=0) as file:
                 self._mapping = mapping = map_file(file.fileno(), self._size)
         except OSError as error:
@@ -111,6 +108,7 @@ class JournalWriter:
         if native.accelerator:
             populates = not is_preallocated and self._size > _FIRST
             self._segment = native.accelerator.Segment(mapping, len(opening), populates)
+        self._order_next_segment()
         filled_from, self._opened_at = self._opened_at, time.monotonic()
         self.is_flooding = self._is_crowded and self._opened_at - filled_from < _FLOOD_S
         return self._segment
@@ -133,18 +131,24 @@ class JournalWriter:
 
     def close(self) -> None:
         self.close_segment()
+        if self._next_path:
+            native.accelerator.cancel_preallocation()
+            with suppress(OSError):
+                self._next_path.unlink()
         with suppress(OSError):
             os.utime(self._lock.path)  # The spans that are still open will end at this time.
         self._lock.release()
 
     def _order_next_segment(self) -> None:
         size = min(2 * self._size, self._largest)
-        filled_in_s = time.monotonic() - self._opened_at
-        is_busy = self._number > 2 and filled_in_s < _BUSY_S
-        if self._preallocator and is_busy and size <= self._allowance:
-            self._preallocator.order(self._next_path, size, filled_in_s)
+        is_busy = self._number > 2 and time.monotonic() - self._opened_at < _BUSY_S
+        if self._preallocates and is_busy and (size <= self._allowance or not self._is_crowded):
+            self._next_path = self._next_path or self.spool.files / (self._name + PREALLOCATED)
+            native.accelerator.preallocate(os.fsencode(self._next_path), size)
 
     def _use_preallocated(self, path: Path, opening: bytes) -> bool:
+        if self._next_path is None:
+            return False
         with suppress(OSError):
             draft = self._next_path.replace(_draft_of(path))  # A late one cannot replace it there.
             with open(draft, "r+b", buffering=0) as file:

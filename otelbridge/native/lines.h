@@ -42,7 +42,12 @@ static inline bool same_text(Text one, Text other) {
 
 /* Getting the GIL back from a busy job takes milliseconds, so small amounts keep it. */
 static inline PyThreadState *release_gil_for(size_t bytes) {
-    return bytes > 32768 ? PyEval_SaveThread() : NULL;
+    if (bytes <= 32768) return NULL;
+    PyThreadState *state = PyEval_SaveThread();
+    /* The kernel often wakes the job on our CPU, even if another is idle. After a short sleep the
+     * job has this CPU, and we are given an idle one. */
+    nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+    return state;
 }
 
 static inline void take_gil(PyThreadState *state) {

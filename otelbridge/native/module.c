@@ -57,7 +57,8 @@ static PyMethodDef functions[] = {
     {"thread_id", thread_id, METH_NOARGS, "This is `threading.get_ident`, before gevent has it."},
     {"complete_registry", complete_registry, METH_NOARGS, "Registers the newest open spans."},
     {"plain_slices", plain_slices, METH_VARARGS, "Reads a Chrome trace's lines into columns."},
-    {"preallocate", preallocate, METH_VARARGS, "preallocate(draft, path, size), if there is room."},
+    {"preallocate", preallocate, METH_VARARGS, "preallocate(path, size) orders a file of zeros."},
+    {"cancel_preallocation", cancel_preallocation, METH_NOARGS, "Ends the work on such files."},
     {"count_ends", count_ends, METH_O, "Counts the whole lines that do not begin a span."},
     {"group_timings", group_timings, METH_O,
      "Gives timers' values by series, and the other lines."},
@@ -80,7 +81,8 @@ static PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__accelerator(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module &&
-        (init_lines() < 0 || init_shortcuts() < 0 || PyModule_AddType(module, &SegmentType) < 0 ||
+        (init_lines() < 0 || init_preallocation() < 0 || init_shortcuts() < 0 ||
+         PyModule_AddType(module, &SegmentType) < 0 ||
          PyModule_AddType(module, &LineQueueType) < 0 || PyModule_AddType(module, &LinesType) < 0 ||
          PyModule_AddType(module, &PlacesType) < 0))
         Py_CLEAR(module);

@@ -2,7 +2,6 @@
 
 #include "accelerator.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 
 #ifndef MADV_POPULATE_WRITE
@@ -116,28 +115,3 @@ PyTypeObject SegmentType = {
     .tp_dealloc = segment_dealloc,
     .tp_methods = methods,
 };
-
-/* Some filesystems cache what one write gives them as one page. Larger ones than these can make
- * each fault many times slower. */
-static bool write_zeros(const char *path, size_t size) {
-    size_t most = 128 << 10;
-    int file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (file < 0) return false;
-    char *zeros = calloc(most, 1);
-    bool ok = zeros && posix_fallocate(file, 0, (off_t)size) == 0;
-    for (size_t part; ok && (part = Py_MIN(size, most)); size -= part)
-        ok = write(file, zeros, part) == (ssize_t)part;
-    free(zeros);
-    return close(file) == 0 && ok;
-}
-
-/* In Python, each of these system calls would have to get the GIL back from a busy job. */
-PyObject *preallocate(PyObject *Py_UNUSED(module), PyObject *args) {
-    const char *draft, *path;
-    Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "yyn", &draft, &path, &size)) return NULL;
-    PyThreadState *state = PyEval_SaveThread();
-    if (!write_zeros(draft, (size_t)size) || rename(draft, path) < 0) unlink(draft);
-    PyEval_RestoreThread(state);
-    Py_RETURN_NONE;
-}

@@ -71,7 +71,6 @@ class Owner:
         health, queue = Health(self._pipeline), self._pipeline.queues[METRICS]
         self._instruments.feed(partial(current_totals, queue), health.read)
         self._service.start()
-        writer.start_preallocating()
         writer.spool, writer.wakeups = spool, self._service.wakeups
         os.environ[VARIABLE] = run.variable()
 
@@ -102,7 +101,6 @@ class Owner:
         """Returns whether everything has been delivered."""
         os.environ.pop(VARIABLE, None)
         try:
-            self._writer.stop_preallocating()
             if self._service.close():
                 standby.start(self._writer.run, self._pipeline.spool)
         finally:

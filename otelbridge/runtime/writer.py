@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from otelbridge import launch, native
+from otelbridge import launch
 from otelbridge.core import process
 from otelbridge.export import checkpoint
 from otelbridge.export.checkpoint import Checkpoint, Stats
@@ -15,7 +15,6 @@ from otelbridge.interrupts import suppress
 from otelbridge.journal import gil
 from otelbridge.journal.codec import StreamName
 from otelbridge.journal.locks import open_private
-from otelbridge.journal.preallocation import Preallocator
 from otelbridge.journal.spool import FLUSH, SUCCESSOR, Spool
 from otelbridge.journal.writer import JournalWriter
 from otelbridge.model import PID, RUN_ID, Attributes
@@ -40,7 +39,6 @@ class RunWriter:
         self.wakeups: SimpleQueue[None] | None = None  # This is set if this process delivers.
         self._base_resource = resource
         self._on_first_journal = on_first_journal
-        self._preallocator: Preallocator | None = None
         self._standby_at = 0.0
 
     def resource(self) -> Attributes:
@@ -50,24 +48,11 @@ class RunWriter:
     def open_journal(self, stream: StreamName) -> JournalWriter:
         self._on_first_journal()
         manifest = self.run.manifest()
-        if self.wakeups and self.spool:
-            return JournalWriter(self.spool, manifest, stream, self._preallocator)
+        if self.wakeups and self.spool:  # No other process than a deliverer has threads of ours.
+            return JournalWriter(self.spool, manifest, stream, may_start_threads=True)
         journal = self.run.with_spool(lambda spool: JournalWriter(spool, manifest, stream))
         self.spool = journal.spool
         return journal
-
-    def start_preallocating(self) -> None:
-        """Only a deliverer does, because no other process has threads of ours."""
-        from otelbridge.export.worker import DaemonThread
-
-        if native.accelerator:
-            self._preallocator = Preallocator()
-            DaemonThread("preallocator", self._preallocator.run)
-
-    def stop_preallocating(self) -> None:
-        preallocator, self._preallocator = self._preallocator, None
-        if preallocator:
-            preallocator.stop()
 
     def segment_opened(self, *, flooding: bool) -> None:
         if (wakeups := self.wakeups) is None:
@@ -85,7 +70,7 @@ class RunWriter:
                 standby.start(self.run, spool)
 
     def after_fork(self) -> None:
-        self.wakeups, self._preallocator, self._standby_at = None, None, 0.0
+        self.wakeups, self._standby_at = None, 0.0
 
     def is_orphan(self) -> bool:
         return self.spool is not None and (self.spool.path / SUCCESSOR).exists()
