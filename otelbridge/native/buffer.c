@@ -14,10 +14,15 @@ bool buffer_grow(Buffer *buffer, size_t more) {
     return true;
 }
 
-void put_unsigned(Buffer *buffer, uint64_t number) {
+char *write_long_number(char *at, uint64_t number) {
     bool is_long = number >= 100000000;
-    if (is_long) put_unsigned(buffer, number / 100000000);
-    put_eight_digits(buffer, is_long ? number % 100000000 : number, is_long);
+    if (is_long) at = write_long_number(at, number / 100000000);
+    return write_eight_digits(at, is_long ? number % 100000000 : number, is_long);
+}
+
+void put_unsigned(Buffer *buffer, uint64_t number) {
+    char *at = reserve(buffer, NUMBER_ROOM);
+    if (at) commit(buffer, write_unsigned(at, number));
 }
 
 void put_signed(Buffer *buffer, int64_t number) {

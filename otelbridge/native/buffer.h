@@ -31,11 +31,29 @@ static inline void buffer_free(Buffer *buffer) {
 
 bool buffer_grow(Buffer *buffer, size_t more);
 
+/* Makes room for `most` bytes, and returns their place, or NULL if there is no memory. The caller
+ * fills them with the `write_` functions, which check nothing and return the next place, and then
+ * calls `commit`. That is much quicker than a `put` for each part. */
+static inline char *reserve(Buffer *buffer, size_t most) {
+    if (most > buffer->capacity - buffer->size && !buffer_grow(buffer, most)) return NULL;
+    return buffer->data + buffer->size;
+}
+
+static inline void commit(Buffer *buffer, char *end) {
+    buffer->size = (size_t)(end - buffer->data);
+}
+
+static inline char *write_bytes(char *at, const void *bytes, size_t size) {
+    return (char *)memcpy(at, bytes, size) + size;
+}
+
+#define WRITE_LITERAL(at, text) write_bytes(at, text, sizeof(text) - 1)
+
 /* Adds `size` bytes for the caller to fill. Returns NULL if there is no memory. */
 static inline char *extend(Buffer *buffer, size_t size) {
-    if (size > buffer->capacity - buffer->size && !buffer_grow(buffer, size)) return NULL;
-    buffer->size += size;
-    return buffer->data + buffer->size - size;
+    char *place = reserve(buffer, size);
+    if (place) buffer->size += size;
+    return place;
 }
 
 static inline void put(Buffer *buffer, const void *bytes, size_t size) {
@@ -46,12 +64,6 @@ static inline void put(Buffer *buffer, const void *bytes, size_t size) {
 static inline void put_byte(Buffer *buffer, int byte) {
     char *place = extend(buffer, 1);
     if (place) *place = (char)byte;
-}
-
-/* Copying all `most` bytes is quicker than copying a number that is not known in advance. */
-static inline void put_up_to(Buffer *buffer, const char *bytes, size_t most, size_t size) {
-    char *place = extend(buffer, most);
-    if (place) memcpy(place, bytes, most), buffer->size -= most - size;
 }
 
 #define PUT_LITERAL(buffer, text) put(buffer, text, sizeof(text) - 1)
@@ -66,36 +78,39 @@ static inline uint64_t eight_digits(uint64_t number) {
     return high | (twos - high * 10) << 8;
 }
 
-static inline void put_eight_digits(Buffer *buffer, uint64_t number, bool is_padded) {
+static inline char *write_eight_digits(char *at, uint64_t number, bool is_padded) {
     uint64_t digits = eight_digits(number);
     size_t zeros = is_padded ? 0 : (size_t)__builtin_ctzll(digits | 1ull << 56) / 8;
     digits = htole64((digits | 0x3030303030303030) >> 8 * zeros);
-    put_up_to(buffer, (char *)&digits, 8, 8 - zeros);
+    return write_bytes(at, &digits, 8) - zeros;
 }
 
-void put_unsigned(Buffer *buffer, uint64_t number);
+#define NUMBER_ROOM 24 /* Writing a number may touch this many bytes. */
+
+char *write_long_number(char *at, uint64_t number);
+
+static inline char *write_unsigned(char *at, uint64_t number) {
+    return number < 100000000 ? write_eight_digits(at, number, false)
+                              : write_long_number(at, number);
+}
 
 /* Ids and times rise slowly, so all but their last eight digits are usually as they were. */
 typedef struct {
     uint64_t high;
     size_t size;
-    char digits[16];
+    char digits[NUMBER_ROOM];
 } LastNumber;
 
-static inline void put_near(Buffer *buffer, uint64_t number, LastNumber *last) {
+static inline char *write_near(char *at, uint64_t number, LastNumber *last) {
     uint64_t high = number / 100000000;
-    if (high && high == last->high) {
-        put_up_to(buffer, last->digits, sizeof last->digits, last->size);
-        put_eight_digits(buffer, number - high * 100000000, true);
-        return;
-    }
-    size_t start = buffer->size;
-    put_unsigned(buffer, number);
-    if (!high || buffer->failed) return;
-    last->high = high;
-    memcpy(last->digits, buffer->data + start, last->size = buffer->size - start - 8);
+    if (!high) return write_long_number(at, number);
+    if (high != last->high)
+        last->size = (size_t)(write_long_number(last->digits, last->high = high) - last->digits);
+    memcpy(at, last->digits, 16); /* A fixed size is quicker to copy. */
+    return write_eight_digits(at + last->size, number - high * 100000000, true);
 }
 
+void put_unsigned(Buffer *buffer, uint64_t number);
 void put_signed(Buffer *buffer, int64_t number);
 void put_hex(Buffer *buffer, uint64_t number);
 void put_json_string(Buffer *buffer, const char *utf8, size_t size);

@@ -60,7 +60,7 @@ static void take_children(Item *items, int index, int *latest) {
 static void parse(Lines *self, Scanner scanner, Buffer *rest) {
     Text tracks[MAX_TRACKS];
     int latest[MAX_TRACKS], track_count = 0, others = 0;
-    Line line;
+    Line line = {0};
     for (LineKind kind; (kind = next_line(&scanner, &line));) {
         if (kind == PLAIN_BEGIN) continue;
         int track = kind == PLAIN_END && line.track.data ? 0 : MAX_TRACKS;

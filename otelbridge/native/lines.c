@@ -86,12 +86,22 @@ static inline bool take_track(Scanner *scanner, Text *track) {
     return is_number;
 }
 
-static bool take_record(Scanner *s, Line *line) {
-    if (!(take(s, '[') && take_unsigned(s, &line->span_id) && take(s, ',') &&
-          take_hex(s, 32, &line->trace) && take(s, ',')))
-        return false;
+/* Spans in a row often have the same parent, and then `line` has it already. */
+static inline bool take_lineage(Scanner *s, Line *line) {
+    if (line->lineage.size && take_text(s, line->lineage)) return true;
+    line->lineage = (Text){s->at, 0};
+    if (!(take(s, ',') && take_hex(s, 32, &line->trace) && take(s, ','))) return false;
+    line->parent_id = 0;
     line->has_parent = !take_text(s, LITERAL("null"));
-    if (!((!line->has_parent || take_unsigned(s, &line->parent_id)) && take(s, ',') &&
+    if ((line->has_parent && !take_unsigned(s, &line->parent_id)) || !take(s, ',')) return false;
+    return line->lineage.size = (size_t)(s->at - line->lineage.data), true;
+}
+
+/* No part of a record can hold a newline, so this never reads on into the next line. */
+static inline bool take_record(Scanner *s, Line *line) {
+    line->flags = 0;
+    line->track = line->attributes = (Text){0};
+    if (!(take(s, '[') && take_unsigned(s, &line->span_id) && take_lineage(s, line) &&
           take_string(s, &line->name) && take(s, ',') && take_track(s, &line->track) &&
           take(s, ',') && take_unsigned(s, &line->start_ns) && line->start_ns <= INT64_MAX))
         return false;
@@ -101,18 +111,19 @@ static bool take_record(Scanner *s, Line *line) {
         if (!take_unsigned(s, &flags) || flags > UINT32_MAX || !take(s, '}')) return false;
         line->flags = (uint32_t)flags;
     }
-    return take_text(s, LITERAL("]\n")) && s->at == s->end;
+    return take_text(s, LITERAL("]\n"));
 }
 
 LineKind next_line(Scanner *scanner, Line *line) {
     if (scanner->at == scanner->end) return NO_MORE_LINES;
-    *line = (Line){.whole = whole_line(scanner->at, scanner->end)};
-    Scanner own = {scanner->at, scanner->at + line->whole.size};
-    scanner->at = own.end;
+    Scanner own = *scanner;
     uint64_t duration = 0;
     bool has_ended = *own.at != '[';
-    if ((has_ended && !take_unsigned(&own, &duration)) || !take_record(&own, line))
-        return NOT_PLAIN;
+    bool is_plain = (!has_ended || take_unsigned(&own, &duration)) && take_record(&own, line);
+    line->whole = is_plain ? (Text){scanner->at, (size_t)(own.at - scanner->at)}
+                           : whole_line(scanner->at, scanner->end);
+    scanner->at += line->whole.size;
+    if (!is_plain) return NOT_PLAIN;
     if (!has_ended) {
         /* A span with no child ends on the very next line, which then needs no parsing. */
         Scanner next = *scanner;

@@ -25,12 +25,14 @@ typedef struct {
     const char *trace; /* These are 32 hex digits. */
     Text name, track;  /* The track's data is NULL if it has none. */
     Text attributes;   /* This is what stands between the braces. */
+    Text lineage;      /* This is the trace and the parent, as they stand in the line. */
     Text whole;
 } Line;
 
 typedef enum { NO_MORE_LINES, PLAIN_BEGIN, PLAIN_END, NOT_PLAIN } LineKind;
 
-/* This moves past one line, and always sets `line->whole`. */
+/* This moves past one line, and always sets `line->whole`. `line` must hold the line before, or
+ * zeros. */
 LineKind next_line(Scanner *scanner, Line *line);
 bool take_scalar(Scanner *scanner, Attribute *value);
 bool next_attribute(Scanner *scanner, Attribute *attribute);

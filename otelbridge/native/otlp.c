@@ -4,80 +4,71 @@
 
 #define DEFAULT_FLAGS 0x101
 
-static inline void put_varint(Buffer *out, uint64_t number) {
-    for (; number > 127; number >>= 7) put_byte(out, (int)(number & 127) | 128);
-    put_byte(out, (int)number);
+static inline char *write_varint(char *at, uint64_t number) {
+    for (; number > 127; number >>= 7) *at++ = (char)(number | 128);
+    return *at = (char)number, at + 1;
 }
 
-static inline void put_fixed(Buffer *out, uint64_t bytes) { put(out, &bytes, 8); }
+static inline char *write_fixed(char *at, uint64_t bytes) { return write_bytes(at, &bytes, 8); }
 
-static inline void put_text(Buffer *out, int tag, Text text) {
-    put_byte(out, tag);
-    put_varint(out, text.size);
-    put(out, text.data, text.size);
+static inline char *write_text(char *at, char tag, Text text) {
+    *at++ = tag;
+    return write_bytes(write_varint(at, text.size), text.data, text.size);
 }
 
 /* This leaves one byte for a message's length, which is enough for most. */
-static inline size_t open_message(Buffer *out, int tag) {
-    put_byte(out, tag);
-    put_byte(out, 0);
-    return out->size;
-}
+static inline char *open_message(char *at, char tag) { return *at = tag, at + 2; }
 
-static inline void close_message(Buffer *out, size_t start) {
-    size_t size = out->size - start, more = 0;
+static inline char *close_message(char *start, char *end) {
+    size_t size = (size_t)(end - start), more = 0;
     for (size_t rest = size; rest > 127; rest >>= 7) more++;
-    if ((more && !extend(out, more)) || out->failed) return;
-    if (more) memmove(out->data + start + more, out->data + start, size);
-    char *length = out->data + start - 1;
-    for (; size > 127; size >>= 7) *length++ = (char)(size | 128);
-    *length = (char)size;
+    if (more) memmove(start + more, start, size);
+    write_varint(start - 1, size);
+    return end + more;
 }
 
-static void put_attribute(Buffer *out, const Attribute *attribute) {
-    size_t pair = open_message(out, 0x4A);
-    put_text(out, 0x0A, attribute->key);
-    size_t value = open_message(out, 0x12);
+static inline char *write_attribute(char *at, const Attribute *attribute) {
+    char *pair = open_message(at, 0x4A);
+    char *value = at = open_message(write_text(pair, 0x0A, attribute->key), 0x12);
     uint64_t bits;
     switch (attribute->kind) {
-    case STRING: put_text(out, 0x0A, attribute->string); break;
-    case BOOLEAN: put_byte(out, 0x10), put_byte(out, (int)attribute->integer); break;
-    case INTEGER: put_byte(out, 0x18), put_varint(out, (uint64_t)attribute->integer); break;
+    case STRING: at = write_text(at, 0x0A, attribute->string); break;
+    case BOOLEAN: *at++ = 0x10, *at++ = (char)attribute->integer; break;
+    case INTEGER: *at++ = 0x18, at = write_varint(at, (uint64_t)attribute->integer); break;
     case REAL:
         memcpy(&bits, &attribute->real, 8);
-        put_byte(out, 0x21), put_fixed(out, htole64(bits));
+        *at++ = 0x21, at = write_fixed(at, htole64(bits));
         break;
     case NOTHING: break;
     }
-    close_message(out, value);
-    close_message(out, pair);
+    return close_message(pair, close_message(value, at));
 }
 
-static void put_span(Buffer *out, const Line *line, const uint64_t trace[2]) {
-    size_t span = open_message(out, 0x12);
-    PUT_LITERAL(out, "\x0A\x10"), put(out, trace, 16);
-    PUT_LITERAL(out, "\x12\x08"), put_fixed(out, htobe64(line->span_id));
-    if (line->has_parent) PUT_LITERAL(out, "\x22\x08"), put_fixed(out, htobe64(line->parent_id));
-    put_byte(out, 0x39), put_fixed(out, htole64(line->start_ns));
-    put_byte(out, 0x41), put_fixed(out, htole64(line->end_ns));
-    if (line->name.size) put_text(out, 0x2A, line->name);
-    PUT_LITERAL(out, "\x30\x01"); /* The kind is internal. */
+/* Besides the text that it takes from its line, a span has this much at most, and so has each of
+ * its attributes. A tag and a length never take more than 11 bytes. */
+#define OVERHEAD 96
 
-    Attribute attribute;
+static void put_span(Buffer *out, const Line *line, const uint64_t trace[2]) {
+    char *at = reserve(out, line->whole.size + OVERHEAD * (2 + MAX_ATTRIBUTES));
+    if (!at) return;
+    char *span = at = open_message(at, 0x12);
+    at = write_bytes(WRITE_LITERAL(at, "\x0A\x10"), trace, 16);
+    at = write_fixed(WRITE_LITERAL(at, "\x12\x08"), htobe64(line->span_id));
+    if (line->has_parent) at = write_fixed(WRITE_LITERAL(at, "\x22\x08"), htobe64(line->parent_id));
+    at = write_fixed(WRITE_LITERAL(at, "\x39"), htole64(line->start_ns));
+    at = write_fixed(WRITE_LITERAL(at, "\x41"), htole64(line->end_ns));
+    if (line->name.size) at = write_text(at, 0x2A, line->name);
+    at = WRITE_LITERAL(at, "\x30\x01"); /* The kind is internal. */
+
     if (line->attributes.size) {
         Scanner scanner = {line->attributes.data, line->attributes.data + line->attributes.size};
-        while (next_attribute(&scanner, &attribute)) {
-            put_attribute(out, &attribute);
-            scanner.at += scanner.at < scanner.end;
-        }
+        for (Attribute attribute; next_attribute(&scanner, &attribute); take(&scanner, ','))
+            at = write_attribute(at, &attribute);
     }
-    if (line->track.data) {
-        attribute = (Attribute){STRING, {TRACK_KEY, sizeof TRACK_KEY - 1}, line->track, 0, 0};
-        put_attribute(out, &attribute);
-    }
+    if (line->track.data)
+        at = write_attribute(at, &(Attribute){STRING, LITERAL(TRACK_KEY), line->track, 0, 0});
     uint32_t flags = htole32(line->flags ? line->flags : DEFAULT_FLAGS);
-    PUT_LITERAL(out, "\x85\x01"), put(out, &flags, 4);
-    close_message(out, span);
+    commit(out, close_message(span, write_bytes(WRITE_LITERAL(at, "\x85\x01"), &flags, 4)));
 }
 
 PyObject *otlp_spans(PyObject *Py_UNUSED(module), PyObject *data) {
@@ -85,7 +76,7 @@ PyObject *otlp_spans(PyObject *Py_UNUSED(module), PyObject *data) {
     Py_ssize_t size, count = 0;
     if (PyBytes_AsStringAndSize(data, &at, &size) < 0) return NULL;
     Buffer out, rest;
-    PyObject *spans = begin_bytes(&out, (size_t)size * 3 / 4);
+    PyObject *spans = begin_bytes(&out, (size_t)size * 3 / 4 + 4096);
     if (!spans) return NULL;
     buffer_init(&rest);
 
@@ -93,11 +84,11 @@ PyObject *otlp_spans(PyObject *Py_UNUSED(module), PyObject *data) {
     Scanner scanner = {at, at + size};
     const char *trace_text = NULL;
     uint64_t trace[2] = {0};
-    Line line;
+    Line line = {0};
     for (LineKind kind; (kind = next_line(&scanner, &line));) {
         if (kind == NOT_PLAIN) put(&rest, line.whole.data, line.whole.size);
         if (kind != PLAIN_END) continue;
-        if (!trace_text || memcmp(trace_text, line.trace, 32)) {
+        if (line.trace != trace_text) {
             trace_text = line.trace;
             trace[0] = htobe64(hex_value(trace_text));
             trace[1] = htobe64(hex_value(trace_text + 16));

@@ -43,6 +43,7 @@ static inline bool take_eight_digits(Scanner *scanner, uint64_t *number) {
     return scanner->at += 8, true;
 }
 
+__attribute__((always_inline))
 static inline bool take_unsigned(Scanner *scanner, uint64_t *number) {
     Scanner digits = *scanner;
     uint64_t value = 0;

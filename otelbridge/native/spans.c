@@ -182,52 +182,58 @@ static PyObject *find_parent(PyObject *context, PyObject *top, PyObject *name, P
     return trace;
 }
 
-static inline bool put_id(Buffer *line, PyObject *id, LastNumber *last) {
+/* This needs NUMBER_ROOM, and returns NULL for what is no id. */
+static inline char *write_id(char *at, PyObject *id) {
     unsigned long number = PyLong_AsUnsignedLong(id);
-    put_near(line, number, last);
-    return number == ULONG_MAX && PyErr_Occurred() ? (PyErr_Clear(), false) : true;
+    if (number == ULONG_MAX && PyErr_Occurred()) return PyErr_Clear(), NULL;
+    return write_near(at, number, &last_id);
 }
 
 void put_exemplar(Buffer *line, PyObject *span) {
     PyObject *trace = is_parent(span) ? SLOT(span, SPAN.trace) : NULL;
     if (trace && SLOT(trace, TRACE.sampled) == Py_True) {
-        put_byte(line, '['), put_scalar(line, SLOT(trace, TRACE.text));
-        put_byte(line, ','), put_id(line, SLOT(span, SPAN.span_id), &last_id);
+        put_byte(line, '['), put_scalar(line, SLOT(trace, TRACE.text)), put_byte(line, ',');
+        char *at = reserve(line, NUMBER_ROOM);
+        if (at && (at = write_id(at, SLOT(span, SPAN.span_id)))) commit(line, at);
         put_byte(line, ']');
     } else {
         PUT_LITERAL(line, "null");
     }
 }
 
+#define PARENT_ROOM 64
+
 /* Spans in a row often have the same parent, so its part of their lines is kept. */
-static bool put_parent(Buffer *line, PyObject *trace_text, PyObject *id) {
+static inline char *write_parent(char *at, PyObject *trace_text, PyObject *id) {
     static struct {
         PyObject *trace_text, *id;
         size_t size;
-        char text[64];
+        char text[PARENT_ROOM];
     } last;
-    if (trace_text == last.trace_text && id == last.id)
-        return put_up_to(line, last.text, sizeof last.text, last.size), true;
-    if (!IS(Unicode, trace_text) || PyUnicode_GET_LENGTH(trace_text) != 32) return false;
-    size_t start = line->size;
-    PUT_LITERAL(line, ",\""), put(line, PyUnicode_DATA(trace_text), 32), PUT_LITERAL(line, "\",");
-    if (id == Py_None) PUT_LITERAL(line, "null");
-    else if (!put_id(line, id, &last_id)) return false;
-    memcpy(last.text, line->data + start, last.size = line->size - start);
-    Py_XSETREF(last.trace_text, Py_NewRef(trace_text));
-    Py_XSETREF(last.id, Py_NewRef(id));
-    return true;
+    if (trace_text != last.trace_text || id != last.id) {
+        if (!IS(Unicode, trace_text) || PyUnicode_GET_LENGTH(trace_text) != 32) return NULL;
+        char *end = write_bytes(WRITE_LITERAL(at, ",\""), PyUnicode_DATA(trace_text), 32);
+        end = WRITE_LITERAL(end, "\",");
+        if (!(end = id == Py_None ? WRITE_LITERAL(end, "null") : write_id(end, id))) return NULL;
+        memcpy(last.text, at, last.size = (size_t)(WRITE_LITERAL(end, ",") - at));
+        Py_XSETREF(last.trace_text, Py_NewRef(trace_text));
+        Py_XSETREF(last.id, Py_NewRef(id));
+    }
+    return (char *)memcpy(at, last.text, sizeof last.text) + last.size;
 }
 
 static bool put_record(Buffer *line, PyObject *span, PyObject *trace, PyObject *parent_id,
                        PyObject *tid, int64_t start_ns, const Buffer *attributes) {
     PyObject *details = SLOT(trace, TRACE.details);
-    bool ok = true;
-    put_byte(line, '['), ok &= put_id(line, SLOT(span, SPAN.span_id), &last_id);
-    ok &= put_parent(line, SLOT(trace, TRACE.text), parent_id);
-    put_byte(line, ','), ok &= put_scalar(line, SLOT(span, SPAN.name));
+    char *at = reserve(line, 1 + NUMBER_ROOM + PARENT_ROOM);
+    if (!at || !(at = write_id(WRITE_LITERAL(at, "["), SLOT(span, SPAN.span_id))) ||
+        !(at = write_parent(at, SLOT(trace, TRACE.text), parent_id)))
+        return false;
+    commit(line, at);
+    bool ok = put_scalar(line, SLOT(span, SPAN.name));
     put_byte(line, ','), ok &= put_scalar(line, tid);
-    put_byte(line, ','), put_near(line, (uint64_t)start_ns, &last_start);
+    if ((at = reserve(line, 1 + NUMBER_ROOM)))
+        commit(line, write_near(WRITE_LITERAL(at, ","), (uint64_t)start_ns, &last_start));
     if (attributes) put_byte(line, ','), put(line, attributes->data, attributes->size);
     if (IS(Bytes, details)) {
         if (!attributes) PUT_LITERAL(line, ",null");
@@ -308,8 +314,12 @@ bool write_ended(PyObject *span, int64_t duration) {
     PyObject *begin_line = SLOT(span, SPAN.line), *history = Py_NewRef(SLOT(span, SPAN.history));
     Buffer line;
     buffer_init(&line);
-    put_unsigned(&line, duration > 0 ? (uint64_t)duration : 0);
-    put(&line, PyBytes_AS_STRING(begin_line), (size_t)PyBytes_GET_SIZE(begin_line));
+    size_t size = (size_t)PyBytes_GET_SIZE(begin_line);
+    char *at = reserve(&line, NUMBER_ROOM + size);
+    if (at) {
+        at = write_unsigned(at, duration > 0 ? (uint64_t)duration : 0);
+        commit(&line, write_bytes(at, PyBytes_AS_STRING(begin_line), size));
+    }
     int is_seen = line.failed ? (PyErr_NoMemory(), -1)
                   : SLOT(span, SPAN.is_exported) != Py_True
                       ? 1

@@ -19,11 +19,14 @@ static bool is_outermost(PyObject *timer) {
 }
 
 static void start_line(Buffer *line, PyObject *series, int64_t now) {
-    buffer_init(line);
-    put(line, PyBytes_AS_STRING(series), (size_t)PyBytes_GET_SIZE(series));
     static LastNumber last_time;
-    put_near(line, (uint64_t)(now + anchor_ns), &last_time);
-    put_byte(line, ',');
+    size_t size = (size_t)PyBytes_GET_SIZE(series);
+    buffer_init(line);
+    char *at = reserve(line, size + NUMBER_ROOM + 1);
+    if (!at) return;
+    at = write_bytes(at, PyBytes_AS_STRING(series), size);
+    at = write_near(at, (uint64_t)(now + anchor_ns), &last_time);
+    commit(line, WRITE_LITERAL(at, ","));
 }
 
 static PyObject *finish_line(Buffer *line) {
