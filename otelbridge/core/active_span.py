@@ -24,7 +24,7 @@ from otelbridge.core.context import (
 from otelbridge.core.decorating import Function, decorate
 from otelbridge.core.spans import OpenSpan
 from otelbridge.core.traces import Parent, foreign_parent, new_root
-from otelbridge.formats.values import plain, plain_attributes, text
+from otelbridge.formats.values import are_simple, fits_json, plain, plain_attributes, text
 from otelbridge.interrupts import reraise_if_from_signal, suppress
 from otelbridge.journal import codec
 from otelbridge.model import Attributes, Event, Link, Span, Status
@@ -36,16 +36,18 @@ if TYPE_CHECKING:
 class ActiveSpan(OpenSpan, api.Span):
     """One object is one span. If it is entered again, a copy stands in for it."""
 
-    __slots__ = ("_attributes", "_copies", "_edited", "_is_stale", "_owner", "_token")
+    __slots__ = ("_attributes", "_copies", "_edited", "_is_simple", "_is_stale", "_owner", "_token")
 
     def __init__(self, owner: Track, name: str, attributes: Attributes) -> None:
+        """It may keep `attributes`, and so the caller must not change them."""
         self.name = name if type(name) is str and name.isascii() else text(name)
         self.history = owner._history
         self.is_open = False
         self.context = self.below = None
         self.span_id = None  # It gets one when it is entered.
         self._owner = owner
-        self._attributes = plain_attributes(attributes)
+        self._is_simple = is_simple = are_simple(attributes)
+        self._attributes = attributes if is_simple else plain_attributes(attributes)
         self._token: Any = None
         self._edited: Span | None = None  # This is made when the first line is not enough.
         self._copies: list[ActiveSpan] | None = None
@@ -87,11 +89,10 @@ class ActiveSpan(OpenSpan, api.Span):
     def _begin(self, parent: Parent, span_id: int | None = None, *links: Link) -> None:
         """Opens the span without making it current."""
         owner, attributes = self._owner, self._attributes
-        is_simple = not links and limits.allow_as_json(attributes)
-        spans.prepare(
-            self, parent, owner._tid, owner._shift, attributes if is_simple else None, span_id
-        )
-        if not is_simple:
+        if not links and (self._is_simple or fits_json(attributes)) and limits.allow(attributes):
+            spans.prepare(self, parent, owner._tid, owner._shift, attributes, span_id)
+        else:
+            spans.prepare(self, parent, owner._tid, owner._shift, None, span_id)
             self._edited = edited = codec.span_of(self.line)
             edited.attributes, edited.links = dict(attributes), links
             self._rewrite_line(edited)
@@ -165,6 +166,7 @@ class ActiveSpan(OpenSpan, api.Span):
 
     def set_attribute(self, key: str, value: Any) -> None:
         if not self._target().is_open:  # It is for the next time that the span is entered.
+            self._is_simple = False
             self._attributes = {**self._attributes, text(key): plain(value)}
         else:
             self._edit().attributes[text(key)] = plain(value)

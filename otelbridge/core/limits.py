@@ -7,26 +7,23 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from otelbridge.core.state import state
-from otelbridge.formats.values import fits_json
 from otelbridge.model import Attributes, Event, Link, Span
 from otelbridge.notices import warn_once
 
 _Part = TypeVar("_Part", Event, Link)
 
 
-def allow_as_json(attributes: Attributes) -> bool:
-    """True if JSON can hold these attributes, and they certainly need no cut."""
+def allow(attributes: Attributes) -> bool:
+    """True if these attributes certainly need no cut."""
     limits = state.limits
-    if attributes and (
-        limits.value_length is not None or len(attributes) > (limits.attributes or 0)
-    ):
-        return False
-    return fits_json(attributes)
+    if limits.value_length is not None:
+        return not attributes
+    return len(attributes) <= (limits.attributes or 0)
 
 
 def apply(span: Span) -> None:
     """Drops the oldest of whatever is over a limit, as the SDK does, and counts it on the span."""
-    if allow_as_json(span.attributes) and not span.events and not span.links:
+    if allow(span.attributes) and not span.events and not span.links:
         return
     limits, before = state.limits, span.dropped
     span.attributes, attributes = _limited(span.attributes, limits.attributes)

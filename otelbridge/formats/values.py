@@ -54,12 +54,22 @@ def plain(value: Any) -> Any:
 
 def plain_attributes(attributes: Mapping[Any, Any] | None) -> Attributes:
     kept = {**attributes} if attributes else {}
-    for key, value in kept.items():  # Most are plain already, and finding that out is quicker.
-        kind = type(value)
-        is_plain = value.isascii() if kind is str else kind is int and value.bit_length() < 64
-        if not (is_plain and type(key) is str and key.isascii()):
-            return {text(key): plain(value) for key, value in kept.items()}
-    return kept
+    return kept if are_simple(kept) else {text(key): plain(value) for key, value in kept.items()}
+
+
+def are_simple(attributes: Mapping[Any, Any]) -> bool:
+    """A quick test that most attributes pass. Those that do are plain, and fit JSON."""
+    for key in attributes:
+        kind = type(value := attributes[key])
+        if kind is str:
+            is_simple = value.isascii()
+        elif kind is int:
+            is_simple = value.bit_length() < 64
+        else:
+            is_simple = math.isfinite(value) if kind is float else kind is bool
+        if not (is_simple and type(key) is str and key.isascii()):
+            return False
+    return True
 
 
 class _TooLarge(Exception):

@@ -122,7 +122,7 @@ def begin_line(
 
 
 def end_line(begin: bytes, duration_ns: int) -> bytes:
-    return b"%d%b" % (duration_ns if duration_ns > 0 else 0, begin)
+    return (b"%d" % duration_ns if duration_ns > 0 else b"0") + begin
 
 
 def line_of(span: Span, *, foreign: bool = False) -> bytes:

@@ -77,8 +77,9 @@ class Stream:
 
     def append(self, line: bytes) -> bool:
         """Writes `line` or counts it as dropped. False if there is no bridge."""
+        write = self.write  # Calling it as a method is slower.
         try:
-            self.write(line)
+            write(line)
         except ValueError as error:
             if not is_write_error(error):
                 raise

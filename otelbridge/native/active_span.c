@@ -61,6 +61,7 @@ static void init_active_span(PyObject *span, PyObject *track, PyObject *name,
     set_slot(span, SPAN.token, Py_None);
     set_slot(span, SPAN.edited, Py_None);
     set_slot(span, SPAN.copies, Py_None);
+    set_slot(span, SPAN.is_simple, Py_False); /* Python then checks for itself. */
     set_slot(span, SPAN.is_stale, Py_False);
 }
 

@@ -73,7 +73,7 @@ void bind_spans(void) {
     OPEN(span_id), OPEN(trace), OPEN(below), OPEN(context), OPEN(history);
     OPEN(is_exported), OPEN(is_open), OPEN(line), OPEN(name), OPEN(started);
     ACTIVE(attributes), ACTIVE(copies), ACTIVE(edited);
-    ACTIVE(is_stale), ACTIVE(owner), ACTIVE(token);
+    ACTIVE(is_simple), ACTIVE(is_stale), ACTIVE(owner), ACTIVE(token);
     OF_TRACK(has_stacks), OF_TRACK(history), OF_TRACK(key), OF_TRACK(shift), OF_TRACK(tid);
     OF_TRACE(details), OF_TRACE(flags), OF_TRACE(local);
     OF_TRACE(sampled), OF_TRACE(text), OF_TRACE(trace_state);
@@ -88,8 +88,7 @@ bool is_ready(PyObject *track, PyObject *name) {
            PyDict_GET_SIZE(open_spans) + newest_count < max_open_spans;
 }
 
-/* This is `limits.allow_as_json`, but for the JSON. The first two limits are those on the count and
- * on the length. */
+/* This is `limits.allow`. The first two limits are those on the count and on the length. */
 bool limits_allow(Py_ssize_t attributes) {
     static LastInt last;
     PyObject *limits = SLOT(state, STATE.limits);

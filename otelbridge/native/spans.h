@@ -7,7 +7,7 @@
 /* Each struct has the offsets of one class's slots. */
 typedef struct {
     Py_ssize_t span_id, trace, below, context, history, is_exported, is_open, line, name, started;
-    Py_ssize_t attributes, copies, edited, is_stale, owner, token; /* ActiveSpan adds these. */
+    Py_ssize_t attributes, copies, edited, is_simple, is_stale, owner, token; /* Of ActiveSpan. */
 } SpanSlots;
 
 typedef struct {
