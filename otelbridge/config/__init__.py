@@ -191,7 +191,7 @@ class Resolver:
             chrome=chrome or "fallback",
             run_id=self._get("run_id", parsers.run_id, "OTELBRIDGE_RUN_ID"),
             max_disk_bytes=self.max_disk_bytes(),
-            span_delay_s=delay_s or min(5.0, interval_s or 5.0),  # Metrics go only in a round.
+            span_delay_s=delay_s or 5.0,
             metric_interval_s=interval_s or 60.0,
             delta_metrics=preferred in ("delta", "lowmemory"),
             disabled=self._get("disabled", parsers.lower, "OTEL_SDK_DISABLED") == "true",

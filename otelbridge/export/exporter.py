@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from abc import ABC, abstractmethod
@@ -111,6 +112,7 @@ class Exporter(ABC):
     batch_bytes = 2 << 20  # This much journal is about half as much OTLP, and servers take 4 MiB.
     endpoint: Endpoint | None = None
     needs_saved_checkpoint = False  # True if it cannot go on from a checkpoint in memory.
+    due_at = math.inf  # It needs a round then, even with no news. Zero stands for every round.
     holds_copy = False  # True while it has a copy of the backlog that it must still remove.
 
     @abstractmethod

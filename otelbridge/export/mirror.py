@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shutil
 import time
@@ -23,7 +24,7 @@ class Mirror:
     """A worker of its own drains it, so that a stalled server holds up nothing else."""
 
     def __init__(self, source: Source) -> None:
-        self.progressed_at = 0.0
+        self.progressed_at, self.due_at = 0.0, math.inf
         self.is_closing = False  # True once the exporters have stopped.
         self.holds_copy = True
         self.has_handed_over = False  # True once the copy is whole, and the original can go.

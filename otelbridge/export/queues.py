@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -63,6 +64,10 @@ class Queue(ABC):
         """Exports what is waiting. Raises `RetryableError` to be called again after a backoff."""
         with self._draining:
             self._export_batches()
+
+    @property
+    def due_at(self) -> float:
+        return math.inf if self.is_stopped else self.exporter.due_at
 
     def can_wait(self) -> bool:
         return self.exporter.can_wait()

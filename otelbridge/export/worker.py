@@ -39,6 +39,8 @@ class Drainable(Protocol):
 
     progressed_at: float
 
+    @property
+    def due_at(self) -> float: ...
     def drain(self, *, forced: bool = False) -> None: ...
     def can_wait(self) -> bool: ...
     def stop(self) -> None: ...
@@ -116,12 +118,18 @@ class Worker:
     def _run(self) -> None:
         suppress_instrumentation()
         while True:
-            self._wake.wait(max(0.0, self._retry_at - time.monotonic()) if self._failures else None)
+            self._wake.wait(self._time_to_next_round())
             self._wake.clear()
             if self._is_stopped:
                 return
             if time.monotonic() >= self._retry_at:
                 self._run_round()
+
+    def _time_to_next_round(self) -> float | None:
+        """None if only the scheduler will start one. It alone paces a queue that is always due."""
+        due_at = min((queue.due_at or math.inf for queue in self._queues()), default=math.inf)
+        next_at = self._retry_at if self._failures else max(due_at, self._retry_at)
+        return None if next_at == math.inf else max(0.0, next_at - time.monotonic())
 
     def _run_round(self) -> None:
         gil.let_job_run()  # The scheduler has had the lock until just now.

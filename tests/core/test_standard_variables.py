@@ -9,6 +9,7 @@ import grpc
 import pytest
 from opentelemetry.sdk import environment_variables
 
+from otelbridge import TimerStat
 from tests.core.helpers import chrome_spans, record
 from tests.support import jobs
 from tests.support.receiver import wait_until
@@ -54,13 +55,24 @@ def test_a_value_that_works(deliver, receiver, variable, value):
     ("variables", "delay_s"),
     [
         ({}, 5),
-        ({"OTEL_METRIC_EXPORT_INTERVAL": "1000"}, 1),
-        ({"OTEL_METRIC_EXPORT_INTERVAL": "1000", "OTEL_BSP_SCHEDULE_DELAY": "7000"}, 7),
+        ({"OTEL_BSP_SCHEDULE_DELAY": "7000"}, 7),
     ],
 )
 def test_doctor_shows_the_delay_in_force(variables, delay_s):
     done = jobs.cli("doctor", **variables)
     assert re.search(rf"span_delay_s\W+{delay_s}\b", done.stdout)
+
+
+def test_metrics_keep_their_interval_however_long_spans_wait(configure, monkeypatch, http_receiver):
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "3600000")
+    monkeypatch.setenv("OTEL_METRIC_EXPORT_INTERVAL", "50")
+    configure(**http_receiver.settings)
+    timer = TimerStat(name="t")
+    record(1)
+    for count in (1, 2, 3):
+        timer.push(1)
+        wait_until(lambda count=count: http_receiver.timer_count() == count)
+    assert not http_receiver.spans
 
 
 def test_a_delay_of_zero_exports_without_a_flush(configure, monkeypatch, http_receiver):

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextvars
+import io
 import logging
+import os
 import random
 import sys
 import threading
@@ -12,6 +14,7 @@ from functools import partial
 from opentelemetry import trace
 
 from otelbridge import AverageMeter, Timeline, TimerCollection, native
+from otelbridge.core.spans import open_spans
 from otelbridge.core.state import SAMPLES, SPANS, Launch, Sampling, state
 from otelbridge.model import RANK, STEP, SpanLimits
 from otelbridge.recorders.steps import running
@@ -142,12 +145,15 @@ def scenario(seed):
     for timeline in timelines:
         names = sorted(ascii((phase, name)) for _, phase, name, _ in timeline.events)
         print(timeline.unmatched_ends, *names)
+    open_spans().clear()  # Each unmatched end of a later scenario would search through these.
 
 
 if __name__ == "__main__":
     logging.disable()
     print(native.core_in_use)
-    sys.stdout.reconfigure(write_through=True)
+    sys.stdout.flush()
+    # Text must keep its place among the lines, but a system call for each would be slow.
+    sys.stdout = io.TextIOWrapper(os.fdopen(1, "wb", closefd=False), "utf-8", write_through=True)
     with SPANS.diverted(sys.stdout.buffer.write), SAMPLES.diverted(sys.stdout.buffer.write):
         for seed in range(int(sys.argv[1]) if sys.argv[1:] else 150):
             contextvars.Context().run(scenario, seed)

@@ -27,7 +27,7 @@ class HealthExporter(Exporter):
         self._health, self._settings = Health(source), source.options.settings
         self._destination = destination
         self._connection: Endpoint | None = None
-        self._due_at = time.monotonic() + self._settings.metric_interval_s
+        self.due_at = time.monotonic() + self._settings.metric_interval_s
         self._sent: totals.Totals = {}
 
     @classmethod
@@ -41,21 +41,21 @@ class HealthExporter(Exporter):
     def flush(self, *, forced: bool, commit: Callable[[], None]) -> None:
         if forced or self.can_wait():  # Nobody is kept waiting for a reading.
             return
-        self._due_at = time.monotonic() + self._settings.metric_interval_s
+        self.due_at = time.monotonic() + self._settings.metric_interval_s
         self._connection = self._connection or Endpoint(self._destination)
         now, is_delta = self._health.read(), self._settings.delta_metrics
         series = totals.changes(now, self._sent if is_delta else {})
         try:
             self._connection.send(encoded(metrics_data(series, delta=is_delta)))
         except Unsupported:
-            self._due_at = math.inf
+            self.due_at = math.inf
         except Failure as failure:
             log.debug("otelbridge: the health metrics were not taken: %s", failure)
         else:
             self._sent = now
 
     def can_wait(self) -> bool:
-        return time.monotonic() < self._due_at
+        return time.monotonic() < self.due_at
 
     def close(self) -> None:
         if self._connection:

@@ -54,8 +54,7 @@ class MetricExporter(Exporter):
         self._source = source
         self._instruments = source.options.instruments
         self._is_delta = source.options.settings.delta_metrics
-        self._interval_s = source.options.settings.metric_interval_s if source.is_own else 0.0
-        self._due_at = 0.0 if saved.owing else time.monotonic() + self._interval_s
+        self.due_at = 0.0 if saved.owing else self._next_due_at()
         self._state = _State()
         with suppress(MsgspecError):
             self._state = msgpack.decode(saved.state, type=_State)
@@ -96,7 +95,7 @@ class MetricExporter(Exporter):
         return Receipt()
 
     def flush(self, *, forced: bool, commit: Callable[[], None]) -> None:
-        is_due, source = time.monotonic() >= self._due_at, self._source
+        is_due, source = time.monotonic() >= self.due_at, self._source
         # The last export must not go without the latest traces, just because our thread ran first.
         if forced and source.sampler and self._exemplars.are_waiting:
             source.sampler.peek(time.time_ns(), source.journals(), source.checkpoint(TRACES))
@@ -105,16 +104,16 @@ class MetricExporter(Exporter):
         if self._instruments and forced:
             self._instruments.flush()
         if self._queue and self._is_sending and (is_due or (forced and self._is_owing)):
-            self._due_at = 0.0  # A failure is then retried.
+            self.due_at = 0.0  # A failure is then retried.
             self._send(self._queue, commit)
-        if self._due_at <= time.monotonic():
-            self._due_at = time.monotonic() + self._interval_s
+        if self.due_at <= time.monotonic():
+            self.due_at = self._next_due_at()
 
     def can_wait(self) -> bool:
         """Samples are safe in the journal until they are due, or could make room there."""
         journals = (each for each in self._source.journals() if each.stream == "samples")
         is_idle = not any(journal.final or len(journal.segments) > 1 for journal in journals)
-        return is_idle and time.monotonic() < self._due_at
+        return is_idle and time.monotonic() < self.due_at
 
     def note_in(self, checkpoint: Checkpoint) -> None:
         checkpoint.owing, checkpoint.refused = self._is_owing, self._refused
@@ -134,6 +133,11 @@ class MetricExporter(Exporter):
     @property
     def _is_owing(self) -> bool:
         return self._is_sending and self._changes > self._changes_sent
+
+    def _next_due_at(self) -> float:
+        """What a dead run has left goes out at once."""
+        interval_s = self._source.options.settings.metric_interval_s
+        return time.monotonic() + interval_s if self._source.is_own else 0.0
 
     def _add(self, chunk: Chunk, name: str, group: Group) -> int:
         """Returns how many of the values were unusable."""
