@@ -12,6 +12,8 @@
 #include <sched.h>
 #include <signal.h>
 
+#define MAX_THREADS 2 /* On a busy machine or a slow disk, further orders are ignored. */
+
 typedef struct {
     char draft[PATH_MAX], path[PATH_MAX];
     size_t size;
@@ -19,9 +21,12 @@ typedef struct {
 } Order;
 
 static pthread_mutex_t making = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic unsigned cancellations;
+static _Atomic unsigned cancellations, threads;
 
-static void reset_in_child(void) { pthread_mutex_init(&making, NULL); }
+static void reset_in_child(void) {
+    pthread_mutex_init(&making, NULL);
+    threads = 0;
+}
 
 int init_preallocation(void) {
     return pthread_atfork(NULL, NULL, reset_in_child) ? (PyErr_NoMemory(), -1) : 0;
@@ -49,6 +54,7 @@ static void *make_file(void *argument) {
         unlink(order->draft);
     pthread_mutex_unlock(&making);
     free(order);
+    threads--;
     return NULL;
 }
 
@@ -58,9 +64,10 @@ static bool start_thread(Order *order) {
     pthread_t thread;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool ok = pthread_create(&thread, NULL, make_file, order) == 0;
+    bool ok = threads++ < MAX_THREADS && pthread_create(&thread, NULL, make_file, order) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (ok) pthread_detach(thread);
+    else threads--;
     return ok;
 }
 

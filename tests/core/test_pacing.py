@@ -4,6 +4,9 @@ import re
 import threading
 from pathlib import Path
 
+import pytest
+
+from otelbridge import native
 from tests.core.helpers import record
 from tests.support import jobs
 from tests.support.receiver import Reply, wait_until
@@ -49,3 +52,30 @@ def test_threads_with_nothing_to_export_sleep_through_a_round(
         assert wait_until(lambda count=count: len(http_receiver.spans) == count)
     assert switches("traces") >= 60
     assert max(map(switches, ["metrics", "health", "chrome"])) < 30  # Starting takes a few.
+
+
+def test_a_stalled_preallocation_piles_up_no_threads_and_holds_up_no_forked_child():
+    if not native.accelerator:
+        pytest.skip("only the accelerator preallocates")
+    done = jobs.run(
+        """
+        from otelbridge.native import accelerator
+
+        os.mkfifo("stalled.draft")  # Opening this waits until there is a reader.
+        before = len(os.listdir("/proc/self/task"))
+        for _ in range(100):
+            accelerator.preallocate(b"stalled", 4096)
+        print(len(os.listdir("/proc/self/task")) - before, flush=True)
+        if not os.fork():
+            accelerator.preallocate(b"child", 4096)
+            while not os.path.exists("child"):
+                time.sleep(0.01)
+            os._exit(0)
+        os.wait()
+        reader = os.open("stalled.draft", os.O_RDONLY | os.O_NONBLOCK)
+        accelerator.cancel_preallocation()
+        """
+    )
+    assert int(done.stdout) <= 2
+    assert Path("child").read_bytes() == bytes(4096)
+    assert not Path("stalled").exists()
