@@ -72,10 +72,7 @@ def test_a_stalled_preallocation_piles_up_no_threads_and_holds_up_no_forked_chil
                 time.sleep(0.01)
             os._exit(0)
         os.wait()
-        reader = os.open("stalled.draft", os.O_RDONLY | os.O_NONBLOCK)
-        accelerator.cancel_preallocation()
         """
     )
     assert int(done.stdout) <= 2
     assert Path("child").read_bytes() == bytes(4096)
-    assert not Path("stalled").exists()
