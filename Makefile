@@ -19,13 +19,11 @@ demo: .venv/package.stamp
 PYTEST := $(BIN)/python -m pytest -n 4 --dist loadgroup
 
 test: .venv/test.stamp
-	$(PYTEST) -o testpaths="tests/core tests/formats tests/analysis tests/test_docs.py" $(ARGS)
+	$(PYTEST) -m "not (integration or slow)" $(ARGS)
 
 # These start real frameworks, backends and long jobs, and install the package, so they take longer.
-INTEGRATION := $(addprefix tests/,backends integrations probes long_runs sampling test_package.py)
-
 test-integration: .venv/test.stamp
-	$(PYTEST) -o testpaths="$(INTEGRATION)" $(ARGS)
+	$(PYTEST) -m "integration or slow" $(ARGS)
 
 lint: .venv/lint.stamp
 	$(BIN)/ruff check

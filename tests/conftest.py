@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +18,12 @@ settings.load_profile("seeded")
 
 _SETTINGS = ("OTEL_", "OTELBRIDGE_", "SLURM_", "TORCHELASTIC_", "RANK", "WORLD_SIZE")
 _KEPT = ("OTELBRIDGE_TEST_", "OTELBRIDGE_PURE_PYTHON")
+_INTEGRATION = ("backends", "integrations", "probes", "long_runs", "sampling")
+
+
+def pytest_itemcollected(item):
+    if item.path.relative_to(Path(__file__).parent).parts[0] in _INTEGRATION:
+        item.add_marker("integration")
 
 
 @pytest.fixture(autouse=True)

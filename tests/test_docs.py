@@ -18,11 +18,21 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+def frameworks(code):
+    return re.findall(r"^(?:import|from) (torch|ray|tensorflow)\b", code, re.M)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.slow if frameworks(code) else ())
+        for name, code in EXAMPLES.items()
+    ],
+)
 def test_example(name, tmp_path, http_receiver):
     code = EXAMPLES[name].replace("http://localhost:4318", http_receiver.url)
     command = [sys.executable, "example.py"]
-    for framework in re.findall(r"^(?:import|from) (torch|ray|tensorflow)\b", code, re.M):
+    for framework in frameworks(code):
         needs.module(framework)
         if framework == "ray":
             command = needs.loopback_only(sys.executable, "example.py")

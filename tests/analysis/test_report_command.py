@@ -194,6 +194,7 @@ def test_without_matplotlib_the_page_has_the_tables_and_names_the_extra(monkeypa
     assert "<img" not in html
 
 
+@pytest.mark.slow
 def test_in_a_browser_the_page_needs_nothing_else_and_names_stay_text():
     needs.module("playwright")
     needs.module("matplotlib")

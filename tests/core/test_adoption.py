@@ -137,6 +137,7 @@ def test_a_run_that_is_gone_has_no_say_over_new_settings(http_receiver, how):
         assert (len(new.named("new job")), http_receiver.spans) == (1, [])
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_starting_or_ending_leaves_nothing_for_good(http_receiver):
     """Each child is killed at one more change to the directory, until one gets to its end."""
     jobs.run(

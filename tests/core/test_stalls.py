@@ -167,6 +167,7 @@ def test_a_child_brings_its_journal_back_after_the_directory_is_removed(configur
     assert http_receiver.ids() == printed_ids(first + rest)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_down", [False, True])
 def test_the_cap_holds_for_the_directory_across_runs(http_receiver, is_down):
     http_receiver.stop()
