@@ -46,9 +46,9 @@ static inline bool same_text(Text one, Text other) {
 static inline PyThreadState *release_gil_for(size_t bytes) {
     if (bytes <= 32768) return NULL;
     PyThreadState *state = PyEval_SaveThread();
-    /* The kernel often wakes the job on our CPU, even if another is idle. After a short sleep the
-     * job has this CPU, and we are given an idle one. */
-    nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+    /* The kernel often wakes the job on our CPU, even if another is idle. Before long work we sleep
+     * for a moment, so that the job gets this CPU and we are given an idle one. */
+    if (bytes > 1 << 20) nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
     return state;
 }
 
