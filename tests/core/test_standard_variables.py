@@ -55,7 +55,8 @@ def test_a_value_that_works(deliver, receiver, variable, value):
     ("variables", "delay_s"),
     [
         ({}, 5),
-        ({"OTEL_BSP_SCHEDULE_DELAY": "7000"}, 7),
+        ({"OTEL_METRIC_EXPORT_INTERVAL": "1000"}, 5),
+        ({"OTEL_METRIC_EXPORT_INTERVAL": "1000", "OTEL_BSP_SCHEDULE_DELAY": "7000"}, 7),
     ],
 )
 def test_doctor_shows_the_delay_in_force(variables, delay_s):

@@ -155,5 +155,5 @@ if __name__ == "__main__":
     # Text must keep its place among the lines, but a system call for each would be slow.
     sys.stdout = io.TextIOWrapper(os.fdopen(1, "wb", closefd=False), "utf-8", write_through=True)
     with SPANS.diverted(sys.stdout.buffer.write), SAMPLES.diverted(sys.stdout.buffer.write):
-        for seed in range(int(sys.argv[1]) if sys.argv[1:] else 75):
+        for seed in range(int(sys.argv[1]) if sys.argv[1:] else 150):
             contextvars.Context().run(scenario, seed)
