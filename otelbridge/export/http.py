@@ -60,11 +60,12 @@ class HttpTransport:
     def close(self) -> None:
         self._connection.session.close()
 
-    def _post(self, url: str, body: bytes, again: bool = True) -> Any:
+    def _post(self, url: str, body: bytes, again: bool = True) -> requests.Response:
         connection = self._connection
+        post = self._send_prepared if connection.is_own_session else self._request
         # The exceptions' own texts hold the URL, with whatever is secret in it.
         try:
-            return (self._send_prepared if connection.is_own_session else self._request)(url, body)
+            response: requests.Response = post(url, body)
         except Exception as error:  # An application's session can raise anything.
             root = _root_cause(error)
             if isinstance(root, Disowned) and again:
@@ -79,6 +80,7 @@ class HttpTransport:
             if isinstance(error, requests.Timeout) or isinstance(root, TimeoutError):
                 raise RetryableError(f"no answer in {connection.timeout_s:g} s", "silent") from None
             raise RetryableError(why, "connection") from None
+        return response
 
     def _request(self, url: str, body: bytes) -> Any:
         """A session that is not ours may sign each request, or renew its token."""

@@ -128,7 +128,7 @@ class Worker:
     def _time_to_next_round(self) -> float | None:
         """None if only the scheduler will start one. It alone paces a queue that is always due."""
         due_at = min((queue.due_at or math.inf for queue in self._queues()), default=math.inf)
-        next_at = self._retry_at if self._failures else max(due_at, self._retry_at)
+        next_at = self._retry_at if self._failures else due_at
         return None if next_at == math.inf else max(0.0, next_at - time.monotonic())
 
     def _run_round(self) -> None:

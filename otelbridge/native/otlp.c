@@ -44,12 +44,12 @@ static inline char *write_attribute(char *at, const Attribute *attribute) {
     return close_message(pair, close_message(value, at));
 }
 
-/* Besides the text that it takes from its line, a span has this much at most, and so has each of
- * its attributes. A tag and a length never take more than 11 bytes. */
-#define OVERHEAD 96
+/* Besides the text that they take from the line, a span, its track and each of its attributes need
+ * under 96 bytes. A tag and a length never take more than 11. */
+#define SPAN_OVERHEAD (96 * (2 + MAX_ATTRIBUTES))
 
 static void put_span(Buffer *out, const Line *line, const uint64_t trace[2]) {
-    char *at = reserve(out, line->whole.size + OVERHEAD * (2 + MAX_ATTRIBUTES));
+    char *at = reserve(out, line->whole.size + SPAN_OVERHEAD);
     if (!at) return;
     char *span = at = open_message(at, 0x12);
     at = write_bytes(WRITE_LITERAL(at, "\x0A\x10"), trace, 16);
@@ -76,7 +76,7 @@ PyObject *otlp_spans(PyObject *Py_UNUSED(module), PyObject *data) {
     Py_ssize_t size, count = 0;
     if (PyBytes_AsStringAndSize(data, &at, &size) < 0) return NULL;
     Buffer out, rest;
-    PyObject *spans = begin_bytes(&out, (size_t)size * 3 / 4 + 4096);
+    PyObject *spans = begin_bytes(&out, (size_t)size * 3 / 4 + SPAN_OVERHEAD);
     if (!spans) return NULL;
     buffer_init(&rest);
 
