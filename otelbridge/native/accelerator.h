@@ -13,6 +13,7 @@
 #include <time.h>
 
 #include "buffer.h"
+#include "clock.h"
 
 #if defined(Py_GIL_DISABLED) || defined(PYPY_VERSION) || !defined(__linux__)
 #error "The accelerator needs CPython with its GIL, on Linux. The Python core is used instead."
@@ -48,13 +49,6 @@ static inline PyObject *new_object(PyObject *type) {
 static inline bool succeeded(PyObject *result) {
     Py_XDECREF(result);
     return result;
-}
-
-/* This is the clock behind `time.perf_counter_ns`. */
-static inline int64_t ticks(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
 /* False unless `object` is a plain int that fits. It sets no exception. */

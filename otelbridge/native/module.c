@@ -79,6 +79,7 @@ static PyModuleDef definition = {
 };
 
 PyMODINIT_FUNC PyInit__accelerator(void) {
+    init_clock();
     PyObject *module = PyModule_Create(&definition);
     if (module &&
         (init_lines() < 0 || init_preallocation() < 0 || init_shortcuts() < 0 ||

@@ -4,6 +4,7 @@ import json
 import random
 import re
 import sys
+import time
 import weakref
 from collections import Counter, deque
 from pathlib import Path
@@ -11,7 +12,9 @@ from pathlib import Path
 import pytest
 
 from otelbridge import Timeline, TimerStat, native, testing
+from otelbridge.core import clock
 from otelbridge.formats.chrome.slices import Wanted, plain_slices
+from otelbridge.journal import codec
 from tests.native import lines, slices
 from tests.support import jobs, needs
 
@@ -147,3 +150,21 @@ def test_subclasses_and_keywords_work_as_with_any_python_method():
         pass
     with pytest.raises(AttributeError):
         Timeline.__new__(Timeline).start("a")
+
+
+def test_recorded_times_keep_to_the_system_clock_and_never_run_backwards():
+    plan, timeline, readings = random.Random(0), Timeline(0), []
+    began = time.monotonic()
+    # It takes the accelerator some time to trust the processor's counter.
+    while len(readings) < 20_000 or time.monotonic() < began + 0.2:
+        before = time.perf_counter_ns()
+        for _ in range(count := plan.choice([1, 2, 20])):
+            timeline.event("a")
+        readings += [(before, time.perf_counter_ns())] * count
+        if plan.random() < 0.05:
+            time.sleep(0.0005)
+    lines = [line for line, _ in timeline._history.entries()]
+    ticks = [codec.parse(line)[0].start_ns - clock.ANCHOR_NS for line in lines]
+    assert ticks == sorted(ticks)
+    for tick, (before, after) in zip(ticks, readings, strict=True):
+        assert before - 500 <= tick <= after + 500
