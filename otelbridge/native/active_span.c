@@ -13,15 +13,23 @@ static PyObject *Context, *unset_context, *no_arguments;
 static PyObject *spare_contexts[8];
 static int spare_count;
 
-/* Returns NULL unless all are scalars. The caller fills in `room` more pairs at the end. */
-PyObject *keyword_pairs(PyObject *keywords, PyObject *const *values, Py_ssize_t room) {
-    Py_ssize_t size = keywords ? PyTuple_GET_SIZE(keywords) : 0;
-    for (Py_ssize_t i = 0; i < size; i++)
+/* Making and freeing a span is an eighth of its cost, so the last to be left is used again. */
+static PyObject *spare_span;
+
+/* Returns NULL unless all are scalars. The caller fills in `room` more pairs at the end. The tuple
+ * `old` is used if it fits and has only the one owner. */
+PyObject *keyword_pairs(PyObject *keywords, PyObject *const *values, Py_ssize_t room,
+                        PyObject *old) {
+    Py_ssize_t count = keywords ? PyTuple_GET_SIZE(keywords) : 0, size = 2 * (count + room);
+    if (!size) return Py_NewRef(no_arguments);
+    for (Py_ssize_t i = 0; i < count; i++)
         if (!is_scalar(PyTuple_GET_ITEM(keywords, i)) || !is_scalar(values[i])) return NULL;
-    PyObject *pairs = size + room ? PyTuple_New(2 * (size + room)) : Py_NewRef(no_arguments);
-    for (Py_ssize_t i = 0; pairs && i < size; i++) {
-        PyTuple_SET_ITEM(pairs, 2 * i, Py_NewRef(PyTuple_GET_ITEM(keywords, i)));
-        PyTuple_SET_ITEM(pairs, 2 * i + 1, Py_NewRef(values[i]));
+    bool fits = IS(Tuple, old) && Py_REFCNT(old) == 1 && PyTuple_GET_SIZE(old) == size;
+    PyObject *pairs = fits ? Py_NewRef(old) : PyTuple_New(size);
+    for (Py_ssize_t i = 0; pairs && i < count; i++) {
+        PyObject **pair = ((PyTupleObject *)pairs)->ob_item + 2 * i;
+        Py_XSETREF(pair[0], Py_NewRef(PyTuple_GET_ITEM(keywords, i)));
+        Py_XSETREF(pair[1], Py_NewRef(values[i]));
     }
     return pairs;
 }
@@ -70,6 +78,40 @@ PyObject *new_active_span(PyObject *type, PyObject *track, PyObject *name, PyObj
     PyObject *span = new_object(type);
     if (span) init_active_span(span, track, name, attributes);
     else Py_DECREF(attributes);
+    return span;
+}
+
+/* The spare keeps its track alive. So that must be a plain timeline, whose history is bounded, and
+ * not of a class of the job's, which may own a model. */
+static void keep_as_spare(PyObject *span) {
+    PyObject *track = SLOT(span, SPAN.owner);
+    if (Py_IS_TYPE(span, (PyTypeObject *)ActiveSpan) && track &&
+        Py_TYPE(track)->tp_base == (PyTypeObject *)Track && is_bounded(SLOT(span, SPAN.history)))
+        Py_XSETREF(spare_span, Py_NewRef(span));
+}
+
+/* This gives the spare if nothing could tell it from a new span. */
+static PyObject *spare_or_new_span(void) {
+    PyObject *span = spare_span;
+    if (!span || Py_REFCNT(span) > 1) return new_object(ActiveSpan);
+    spare_span = NULL;
+    PyObject *fields = PyObject_GenericGetDict(span, NULL);
+    bool is_blank = fields && !PyDict_GET_SIZE(fields) && Py_REFCNT(fields) == 2 &&
+                    Py_IS_TYPE(span, (PyTypeObject *)ActiveSpan) &&
+                    !SLOT(span, Py_TYPE(span)->tp_weaklistoffset);
+    Py_XDECREF(fields);
+    if (!is_blank) return Py_DECREF(span), fields ? new_object(ActiveSpan) : NULL;
+    Py_CLEAR(SLOT(span, SPAN.trace));
+    return span;
+}
+
+/* This is `Track.span`. */
+PyObject *span_with_keywords(PyObject *track, PyObject *name, PyObject *keywords,
+                             PyObject *const *values) {
+    PyObject *span = spare_or_new_span();
+    PyObject *pairs = span ? keyword_pairs(keywords, values, 0, SLOT(span, SPAN.attributes)) : NULL;
+    if (pairs) init_active_span(span, track, name, pairs);
+    else Py_CLEAR(span);
     return span;
 }
 
@@ -200,7 +242,9 @@ bool leave(PyObject *span, int64_t stopped) {
 }
 
 static SHORTCUT(span_exit) {
-    return args[1] == Py_None && leave(self, ticks()) ? Py_NewRef(Py_None) : NULL;
+    if (args[1] != Py_None || !leave(self, ticks())) return NULL;
+    keep_as_spare(self);
+    Py_RETURN_NONE;
 }
 
 void accelerate_active_spans(void) {

@@ -57,6 +57,8 @@ bool remember_line(PyObject *self, const char *line, size_t size, PyObject *reso
     return true;
 }
 
+bool has_lines(PyObject *self) { return ((LineQueue *)self)->lines; }
+
 static PyObject *queue_append(PyObject *self, PyObject *entry) {
     PyObject *line = entry, *resource = Py_None;
     char *bytes;

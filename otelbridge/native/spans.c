@@ -330,3 +330,8 @@ bool write_ended(PyObject *span, int64_t duration) {
     Py_DECREF(history);
     return ok;
 }
+
+/* Whether the history holds only its latest lines. */
+bool is_bounded(PyObject *history) {
+    return IS_A(Recent, history) && !has_lines(SLOT(history, unexported_slot));
+}

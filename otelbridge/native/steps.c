@@ -21,7 +21,7 @@ static SHORTCUT(timeline_step) {
     for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++)
         if (!PyUnicode_Compare(PyTuple_GET_ITEM(keywords, i), STEP)) return NULL;
     bool is_common = is_ready(self, rank_name) && is_scalar(args[0]);
-    PyObject *pairs = is_common ? keyword_pairs(keywords, args + 1, 1) : NULL;
+    PyObject *pairs = is_common ? keyword_pairs(keywords, args + 1, 1, NULL) : NULL;
     if (!pairs) return NULL;
     PyTuple_SET_ITEM(pairs, PyTuple_GET_SIZE(pairs) - 2, Py_NewRef(STEP));
     PyTuple_SET_ITEM(pairs, PyTuple_GET_SIZE(pairs) - 1, Py_NewRef(args[0]));

@@ -122,8 +122,7 @@ static SHORTCUT(track_event) {
 }
 
 static SHORTCUT(track_span) {
-    PyObject *attributes = is_ready(self, args[0]) ? keyword_pairs(keywords, args + 1, 0) : NULL;
-    return attributes ? new_active_span(ActiveSpan, self, args[0], attributes) : NULL;
+    return is_ready(self, args[0]) ? span_with_keywords(self, args[0], keywords, args + 1) : NULL;
 }
 
 PyObject *accelerate_spans(PyObject *Py_UNUSED(module), PyObject *track_class) {

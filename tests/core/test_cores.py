@@ -10,6 +10,7 @@ from collections import Counter, deque
 from pathlib import Path
 
 import pytest
+from opentelemetry.trace import StatusCode, get_current_span
 
 from otelbridge import Timeline, TimerStat, native, testing
 from otelbridge.core import clock
@@ -125,6 +126,50 @@ def test_a_timeline_that_is_dropped_takes_its_history_with_it():
     history = weakref.ref(timeline._history)
     del timeline
     assert history() is None
+
+
+def test_a_span_never_inherits_from_an_earlier_one(seen):
+    timeline, held, references, ids = Timeline(0), [], [], {}
+    uses = [
+        lambda span: None,
+        held.append,
+        lambda span: references.append((weakref.ref(span), span.name)),
+        lambda span: ids.update({span.name: span.get_span_context().span_id}),
+        lambda span: setattr(span, "note", 1),
+        lambda span: span.set_status(StatusCode.OK),
+    ]
+    plan, expected = random.Random(0), []
+    for number in range(2000):
+        attributes = dict.fromkeys(plan.sample("abc", plan.choice([0, 2, 2, 3])), number)
+        with timeline.span(str(number), **attributes):
+            assert not hasattr(get_current_span(), "note")
+            assert all(not each() or each().name == name for each, name in references[-3:])
+            (use := plan.choice(uses))(get_current_span())
+        expected.append((str(number), attributes, use is uses[-1]))
+    for span in held:
+        with span:
+            expected.append(expected[int(span.name)])
+    own = [{k: v for k, v in span.attributes.items() if len(k) == 1} for span in seen.spans]
+    found = [(s.name, a, s.status.code == "ok") for s, a in zip(seen.spans, own, strict=True)]
+    assert found == expected
+    assert all(seen.spans[int(name)].span_id == span_id for name, span_id in ids.items())
+
+
+@pytest.mark.parametrize("has_bridge", [False, True])
+def test_a_span_that_has_ended_keeps_nothing_large_alive(has_bridge, request):
+    class Trainer(Timeline):
+        pass
+
+    if has_bridge:
+        request.getfixturevalue("seen")
+    timeline = (
+        Trainer(0) if has_bridge else Timeline(0)
+    )  # With no bridge, its history has no bound.
+    with timeline.span("a"):
+        pass
+    reference = weakref.ref(timeline)
+    del timeline
+    assert reference() is None
 
 
 def test_subclasses_and_keywords_work_as_with_any_python_method():
