@@ -111,6 +111,7 @@ class Exporter(ABC):
     streams: tuple[StreamName, ...] = ("spans",)
     batch_bytes = 2 << 20  # This much journal is about half as much OTLP, and servers take 4 MiB.
     endpoint: Endpoint | None = None
+    prefers_full_batches = False  # True if even a small one costs a request.
     needs_saved_checkpoint = False  # True if it cannot go on from a checkpoint in memory.
     due_at = math.inf  # It needs a round then, even with no news. Zero stands for every round.
     holds_copy = False  # True while it has a copy of the backlog that it must still remove.

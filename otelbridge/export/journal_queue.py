@@ -30,6 +30,7 @@ class JournalQueue(Queue):
         self._source = source
         self._filters = filters
         self._journals: list[Listing] = []
+        self._is_forced = False
         self._unsaved_bytes = 0
         self._retired: set[str] = set()
         self._committing = threading.RLock()
@@ -50,7 +51,7 @@ class JournalQueue(Queue):
         with self._draining:
             if self.is_stopped:
                 raise Stopped
-            self._journals = self._source.journals()
+            self._journals, self._is_forced = self._source.journals(), forced
             self._export_batches()
 
     def first_needed(self, journal: Listing) -> int:
@@ -79,11 +80,19 @@ class JournalQueue(Queue):
                     chunks, size = [], 0
                 chunks.append(chunk)
                 size += len(chunk.data)
-                if size >= limit_bytes * 3 // 4:  # Reading on would often be wasted.
+                # Reading on would often be wasted, unless it only passes the end of a segment.
+                if size >= limit_bytes * 3 // 4 and not chunk.is_last:
                     yield self._batch(chunks)
                     chunks, size = [], 0
+                    if self._can_leave_rest(journal, chunk.end):
+                        break
         if chunks:
             yield self._batch(chunks)
+
+    def _can_leave_rest(self, journal: Listing, cursor: Cursor) -> bool:
+        """The first few lines of a busy writer's new segment can wait for the next round."""
+        is_at_new_segment = cursor == Cursor(journal.segments[-1]) and not journal.final
+        return is_at_new_segment and self.exporter.prefers_full_batches and not self._is_forced
 
     def _batch(self, chunks: list[Chunk]) -> Batch:
         gil.yield_to_job()

@@ -26,7 +26,7 @@ class SampledQueue(JournalQueue):
         forced |= not self._source.is_own  # A dead run will add nothing to its traces.
         with self._draining:
             listed_ns = time.time_ns()
-            super().catch_up()
+            super().catch_up(forced=True)  # Only the sampler says what must wait.
             while self._sampler.advance(listed_ns, self._journals, self.checkpoint, forced=forced):
                 self._export_batches()
                 self.note_progress()

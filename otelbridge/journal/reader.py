@@ -32,6 +32,7 @@ class Chunk(NamedTuple):
     data: bytes
     end: Cursor
     skipped: int = 0  # Tail sampling has taken this many spans out of it.
+    is_last: bool = False  # True if the empty chunk that ends its segment is expected next.
 
 
 def chunks(journal: Listing, start: Cursor, limit: int = _USUAL_READ) -> Iterator[Chunk]:
@@ -77,7 +78,8 @@ def _read(journal: Listing, cursor: Cursor, size: int, is_complete: bool) -> tup
         data = block + b"\n" if block and not block.endswith(b"\0") else b""
         end = Cursor(cursor.segment + 1, 0)
     resource = {SERVICE_NAME: "unknown_service"} if resource is None else resource
-    return Chunk(journal.name, journal.stream, resource, data, end), is_at_end
+    is_last = is_last and is_complete and end.offset > 0
+    return Chunk(journal.name, journal.stream, resource, data, end, is_last=is_last), is_at_end
 
 
 def _extent(file: BinaryIO, offset: int, size: int) -> tuple[int, bool]:

@@ -54,6 +54,23 @@ def test_threads_with_nothing_to_export_sleep_through_a_round(
     assert max(map(switches, ["metrics", "health", "chrome"])) < 30  # Starting takes a few.
 
 
+@pytest.mark.parametrize("delay_ms", ["200", "600000"])
+def test_the_last_spans_of_a_flood_come_with_the_next_round_or_flush(
+    configure, monkeypatch, http_receiver, delay_ms
+):
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", delay_ms)
+    release = threading.Event()
+    http_receiver.behave = lambda *_: release.wait(1000) and Reply()
+    bridge = configure(**http_receiver.settings)
+    ids = record(3500, "long" * 500)  # The journal then has several segments of full size.
+    release.set()
+    if delay_ms == "200":
+        assert wait_until(lambda: bridge.stats().delivered == 3500)
+    else:
+        assert bridge.flush(100)
+    assert http_receiver.ids() == ids
+
+
 def test_a_stalled_preallocation_piles_up_no_threads_and_holds_up_no_forked_child():
     if not native.accelerator:
         pytest.skip("only the accelerator preallocates")

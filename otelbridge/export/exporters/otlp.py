@@ -20,6 +20,7 @@ _QUICK_S = 1.0
 class OtlpExporter(Exporter):
     name = TRACES
     endpoint: Endpoint
+    prefers_full_batches = True
 
     def __init__(self, source: Source, saved: Checkpoint) -> None:
         self.endpoint = source.endpoints[TRACES]
