@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
+from otelbridge import native
 from otelbridge.export import adoption
 from otelbridge.export.checkpoint import CHROME, METRICS, PATIENCE_S, TRACES
 from otelbridge.export.exporter import Endpoint
@@ -231,6 +232,8 @@ class ExportService:
             worker.wake(flush)
 
     def _heartbeat(self) -> None:
+        if native.accelerator:
+            native.accelerator.release_old_files()
         if MIRROR in self._workers:
             self._workers[MIRROR].wake()
         for pipeline in self._pipelines:

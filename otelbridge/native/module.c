@@ -59,6 +59,7 @@ static PyMethodDef functions[] = {
     {"plain_slices", plain_slices, METH_VARARGS, "Reads a Chrome trace's lines into columns."},
     {"preallocate", preallocate, METH_VARARGS, "preallocate(path, size) orders a file of zeros."},
     {"cancel_preallocation", cancel_preallocation, METH_NOARGS, "Ends the work on such files."},
+    {"release_old_files", release_old_files, METH_NOARGS, "Frees those that are removed."},
     {"count_ends", count_ends, METH_O, "Counts the whole lines that do not begin a span."},
     {"group_timings", group_timings, METH_O,
      "Gives timers' values by series, and the other lines."},

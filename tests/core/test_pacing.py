@@ -1,5 +1,6 @@
 """How the job and its export keep out of each other's way."""
 
+import os
 import re
 import threading
 from pathlib import Path
@@ -69,6 +70,32 @@ def test_the_last_spans_of_a_flood_come_with_the_next_round_or_flush(
     else:
         assert bridge.flush(100)
     assert http_receiver.ids() == ids
+
+
+def removed_files_in_use():
+    """Their space on the disk is not free yet."""
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    return [line for line in lines if line.endswith("(deleted)") and str(Path.cwd()) in line]
+
+
+@pytest.mark.parametrize("ending", ["shutdown", pytest.param("idleness", marks=pytest.mark.slow)])
+def test_delivered_segments_soon_give_their_disk_space_back(configure, http_receiver, ending):
+    if not native.accelerator:
+        pytest.skip("only the accelerator holds on to them")
+    bridge = configure(max_disk_bytes=16 << 20, **http_receiver.settings)
+    while not removed_files_in_use():
+        record(200, "long" * 500)
+        assert bridge.flush(100)
+    for _ in range(10):
+        record(200, "long" * 500)
+        assert bridge.flush(100)
+        assert len(removed_files_in_use()) <= 6
+    if not (child := os.fork()):
+        os._exit(len(removed_files_in_use()))
+    assert os.waitpid(child, 0)[1] == 0
+    if ending == "shutdown":
+        bridge.shutdown()
+    assert wait_until(lambda: not removed_files_in_use(), 100 if ending == "idleness" else 1)
 
 
 def test_a_stalled_preallocation_piles_up_no_threads_and_holds_up_no_forked_child():
