@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 from contextlib import suppress
 from typing import Annotated
@@ -52,6 +54,8 @@ app.command()(doctor)
 
 
 def main() -> None:
+    # Collecting the modules' objects at the exit would take a sixth of a short command's time.
+    atexit.register(gc.freeze)
     with suppress(MemoryError):
         app(prog_name="otelbridge")
         return

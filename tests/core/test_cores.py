@@ -149,10 +149,11 @@ def test_a_span_never_inherits_from_an_earlier_one(seen):
     for span in held:
         with span:
             expected.append(expected[int(span.name)])
-    own = [{k: v for k, v in span.attributes.items() if len(k) == 1} for span in seen.spans]
-    found = [(s.name, a, s.status.code == "ok") for s, a in zip(seen.spans, own, strict=True)]
+    spans = seen.spans
+    own = [{k: v for k, v in span.attributes.items() if len(k) == 1} for span in spans]
+    found = [(s.name, a, s.status.code == "ok") for s, a in zip(spans, own, strict=True)]
     assert found == expected
-    assert all(seen.spans[int(name)].span_id == span_id for name, span_id in ids.items())
+    assert all(spans[int(name)].span_id == span_id for name, span_id in ids.items())
 
 
 @pytest.mark.parametrize("has_bridge", [False, True])
