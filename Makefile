@@ -1,8 +1,9 @@
 # Each target sets up what it needs in .venv. ARGS goes to the command that the target runs.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --editable
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --editable
 BUILT_FROM := pyproject.toml setup.py $(wildcard otelbridge/native/*.[ch])
+EXTRAS := .venv/test.stamp .venv/test-integration.stamp .venv/lint.stamp
 
 # Where .ci/run puts the programs that some tests need. Without them, those tests skip.
 export PATH := $(PATH):$(CURDIR)/.backends/programs/bin:$(CURDIR)/.backends/zero-code/bin
@@ -22,7 +23,7 @@ test: .venv/test.stamp
 	$(PYTEST) -m "not (integration or slow)" $(ARGS)
 
 # These start real frameworks, backends and long jobs, and install the package, so they take longer.
-test-integration: .venv/test.stamp
+test-integration: .venv/test-integration.stamp
 	$(PYTEST) -m "integration or slow" $(ARGS)
 
 lint: .venv/lint.stamp
@@ -31,10 +32,12 @@ lint: .venv/lint.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/test.stamp
+bench: .venv/test-integration.stamp
 	$(BIN)/python -m benchmarks.recording $(ARGS)
 
-dev: .venv/test.stamp .venv/lint.stamp
+dev: | $(BIN)/python
+	$(INSTALL) '.[test-integration,lint]'
+	touch .venv/package.stamp $(EXTRAS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -43,6 +46,6 @@ $(BIN)/python:
 	$(INSTALL) .
 	touch $@
 
-.venv/test.stamp .venv/lint.stamp: .venv/%.stamp: $(BUILT_FROM) | $(BIN)/python
+$(EXTRAS): .venv/%.stamp: $(BUILT_FROM) | $(BIN)/python
 	$(INSTALL) '.[$*]'
 	touch $@

@@ -21,8 +21,18 @@ _KEPT = ("OTELBRIDGE_TEST_", "OTELBRIDGE_PURE_PYTHON")
 _INTEGRATION = ("backends", "integrations", "probes", "long_runs", "sampling")
 
 
+def _is_integration(path):
+    return any(path.is_relative_to(Path(__file__).with_name(name)) for name in _INTEGRATION)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`make test` does not install all that those modules import."""
+    is_left_out = config.option.markexpr == "not (integration or slow)"
+    return (is_left_out and _is_integration(collection_path)) or None
+
+
 def pytest_itemcollected(item):
-    if item.path.relative_to(Path(__file__).parent).parts[0] in _INTEGRATION:
+    if _is_integration(item.path):
         item.add_marker("integration")
 
 
