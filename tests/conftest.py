@@ -44,7 +44,9 @@ def _clean_surroundings(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(params=PROTOCOLS)
+@pytest.fixture(
+    params=[pytest.param(p, marks=[pytest.mark.integration] * (p == "grpc")) for p in PROTOCOLS]
+)
 def receiver(request):
     """A running OTLP server, once for each protocol."""
     with Receiver(request.param) as server:

@@ -36,6 +36,7 @@ def without_times(line):
     return re.sub(r"(?<=[,:])1\d{18}(?=[,\]}])", "time", line)
 
 
+@pytest.mark.integration
 def test_the_same_calls_write_the_same_lines_on_both_cores():
     def written(is_python):
         source = f"import runpy; runpy.run_path({str(PROGRAM)!r}, run_name='__main__')"

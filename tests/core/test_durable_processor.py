@@ -80,6 +80,7 @@ def run(source, kind, receiver, **variables):
 
 
 @pytest.mark.parametrize(("kind", "fault"), CASES)
+@pytest.mark.integration
 def test_the_table_of_faults(kind, fault):
     source, reply = FAULTS[fault]
     with Receiver("grpc" if kind == "grpc" else "http/protobuf") as receiver:
