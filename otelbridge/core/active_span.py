@@ -24,7 +24,14 @@ from otelbridge.core.context import (
 from otelbridge.core.decorating import Function, decorate
 from otelbridge.core.spans import OpenSpan
 from otelbridge.core.traces import Parent, foreign_parent, new_root
-from otelbridge.formats.values import are_simple, fits_json, plain, plain_attributes, text
+from otelbridge.formats.values import (
+    are_simple,
+    fits_json,
+    made_plain,
+    plain,
+    plain_attributes,
+    text,
+)
 from otelbridge.interrupts import reraise_if_from_signal, suppress
 from otelbridge.journal import codec
 from otelbridge.model import Attributes, Event, Link, Span, Status
@@ -47,7 +54,7 @@ class ActiveSpan(OpenSpan, api.Span):
         self.span_id = None  # It gets one when it is entered.
         self._owner = owner
         self._is_simple = is_simple = are_simple(attributes)
-        self._attributes = attributes if is_simple else plain_attributes(attributes)
+        self._attributes = attributes if is_simple else made_plain(attributes)
         self._token: Any = None
         self._edited: Span | None = None  # This is made when the first line is not enough.
         self._copies: list[ActiveSpan] | None = None

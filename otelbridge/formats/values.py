@@ -54,7 +54,11 @@ def plain(value: Any) -> Any:
 
 def plain_attributes(attributes: Mapping[Any, Any] | None) -> Attributes:
     kept = {**attributes} if attributes else {}
-    return kept if are_simple(kept) else {text(key): plain(value) for key, value in kept.items()}
+    return kept if are_simple(kept) else made_plain(kept)
+
+
+def made_plain(attributes: Mapping[Any, Any]) -> Attributes:
+    return {text(key): plain(value) for key, value in attributes.items()}
 
 
 def are_simple(attributes: Mapping[Any, Any]) -> bool:
