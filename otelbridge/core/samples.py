@@ -78,11 +78,12 @@ class Timer(TimerSlots):
         self.count += 1
         self.total += seconds
         if (series := self._series) is not None and SAMPLES.live:
-            line = b"%b%d,%de-9]\n" % (series, stopped + ANCHOR_NS, elapsed_ns)
+            time_ns, write = encode(stopped + ANCHOR_NS), SAMPLES.write
+            line = b"".join((series, time_ns, b",", encode(elapsed_ns), b"e-9]\n"))
             if seconds > self._slowest or stopped > self._exemplar_due:
                 line = b"%b,%b]\n" % (line[:-2], encode(self._exemplar(seconds)))
             try:  # This is how `append` begins, and calling that would add a tenth to the cost.
-                SAMPLES.write(line)
+                write(line)
                 return
             except ValueError as error:
                 if not is_write_error(error):
