@@ -91,7 +91,7 @@ class ChromeFiles:
                 gil.yield_to_job()
                 events = list(stream.events(spans, samples, plain, gil.paced))
                 gil.yield_to_job()
-                stream.append(events)
+                stream.append(events, gil.paced)
         except Exception:
             stream.close()
             if not files[-1].size:

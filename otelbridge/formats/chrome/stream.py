@@ -7,7 +7,7 @@ import gzip
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from os.path import samestat
 from pathlib import Path
 
@@ -42,7 +42,7 @@ class ChromeStream:
             os.set_blocking(descriptor, False)
         self._file, self._descriptor = os.fstat(descriptor), descriptor
         try:
-            self._put(b"[\n" + self._encoder.header())
+            self._put(b"[\n" + self._encoder.header() + _TAIL)
         except OSError:
             if path.is_file():
                 path.unlink()
@@ -57,14 +57,15 @@ class ChromeStream:
     ) -> Iterator[bytes]:
         return chain(self._encoder.spans(spans, plain, pace), self._encoder.samples(pace(samples)))
 
-    def append(self, events: Iterable[bytes]) -> None:
-        data = b",\n".join([b"", *events])
-        self._encoder.index.add_steps_in(data)
+    def append(self, events: Iterable[bytes], pace: Pace = iter) -> None:
+        # The job waits while these bytes are copied, so that happens only once.
+        data = b"".join([*chain.from_iterable(zip(repeat(b",\n"), events)), _TAIL])
+        self._encoder.index.add_steps_in(data, pace)
         self._put(data)
 
     def append_index(self) -> None:
         """Nothing may be appended after this."""
-        self._put(b",\n" + self._encoder.index.event())
+        self._put(b",\n" + self._encoder.index.event() + _TAIL)
 
     def is_open(self) -> bool:
         """Whether the descriptor is still ours. The job may have closed it and reused it."""
@@ -85,7 +86,8 @@ class ChromeStream:
             self.close()
 
     def _put(self, data: bytes) -> None:
-        descriptor, rest = self._descriptor, memoryview(data + _TAIL)
+        """`data` takes the place of the file's tail, and must end with a new one."""
+        descriptor, rest = self._descriptor, memoryview(data)
         if descriptor is None or not self.is_open():
             raise OSError(errno.EBADF, "the job closed its descriptor")
         try:
