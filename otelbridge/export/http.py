@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import netrc  # noqa: F401  # Otherwise the first request imports it, while the job waits.
 import re
 import time
 import zlib
