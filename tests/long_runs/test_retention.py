@@ -17,6 +17,7 @@ from otelbridge.analysis import analyse
 from otelbridge.analysis.history import Summary, process_of
 from otelbridge.analysis.selection import Choice
 from otelbridge.files import retention
+from otelbridge.formats.chrome.series import files_in
 from otelbridge.formats.reading import Observer
 from otelbridge.render import step_plot
 from otelbridge.reports import analysis_of
@@ -126,6 +127,25 @@ def test_nodes_that_share_a_directory_lose_nothing_while_compressing_makes_room(
         assert node.communicate(timeout=200) == ("", "")
     assert len(ids_of(otelbridge.read(TRACE_DIR))) == 18_000
     assert disk_use() <= 2 << 20
+
+
+@pytest.mark.parametrize("listings_before", [1, 2])
+@pytest.mark.parametrize("is_missed", [False, True])
+def test_a_file_that_another_node_is_compressing_is_listed_once(
+    monkeypatch, listings_before, is_missed
+):
+    (plain := Path("trace-job-20260101-000000-abcdef-0001.json")).write_text("[]")
+    listings, listdir = [], os.listdir
+
+    def racing(directory):
+        listings.append(listdir(directory))
+        if len(listings) != listings_before:
+            return listings[-1]
+        plain.rename(f"{plain}.gz")
+        return [] if is_missed else listings[-1]
+
+    monkeypatch.setattr(os, "listdir", racing)
+    assert [file.path.name for file in files_in(Path(), "trace")] == [f"{plain}.gz"]
 
 
 def test_the_report_on_a_thinned_run_still_covers_all_of_it():

@@ -48,12 +48,16 @@ class SeriesFile(NamedTuple):
 
 def files_in(directory: Path, prefix: str) -> list[SeriesFile]:
     """Those of every run that share this prefix's budget, oldest first."""
-    found, prefixes = [], (TRACE, NOTABLE) if prefix == TRACE else (prefix,)
-    for match in filter(None, map(_NAME.fullmatch, os.listdir(directory))):
-        if match["prefix"] in prefixes:
+    found, prefixes = {}, (TRACE, NOTABLE) if prefix == TRACE else (prefix,)
+    # Another node may compress a file at any moment, and it must not then pass for lost. One
+    # listing can miss both of its names, or give the one that is about to go.
+    names = {*os.listdir(directory), *os.listdir(directory)}
+    for match in filter(None, map(_NAME.fullmatch, names)):
+        number = int(match["number"]) if match["number"] else None
+        about = match["prefix"], match["series"], number
+        for name in (match[0], f"{match[0]}.gz") if match["prefix"] in prefixes else ():
             with suppress(OSError):
-                status = (path := directory / match[0]).stat()
-                number = int(match["number"]) if match["number"] else None
-                about = match["prefix"], match["series"], number
-                found.append(SeriesFile(status.st_mtime, path, status.st_size, *about))
-    return sorted(found)
+                status = (path := directory / name).stat()
+                found[name] = SeriesFile(status.st_mtime, path, status.st_size, *about)
+                break
+    return sorted(found.values())
