@@ -14,7 +14,7 @@ import requests
 
 from otelbridge.utils import find_free_port
 from tests.support import jaeger, needs
-from tests.support.receiver import spans_in, wait_until
+from tests.support.receiver import wait_until
 from tests.support.servers import serving
 
 UVICORN = "uvicorn {app} --port {port} --workers 2 --timeout-worker-healthcheck 60"
@@ -101,18 +101,8 @@ def test_every_span_arrives_once_through_a_rolling_restart(name, http_receiver):
         wait_until(lambda: load() and not before & workers_of(server), 90)
         load()
 
-    unique, by_card = {span.span_id: span for span in http_receiver.spans}, defaultdict(list)
-    spans = list(unique.values())
-    # A worker that its server ends in mid-request never hears the answer to that one request.
-    repeated = {span_id for span_id, times in http_receiver.ids().items() if times > 1}
-    sent = {
-        frozenset(int.from_bytes(span.span_id, "big") for span in spans_in(body))
-        for body in http_receiver.bodies["traces"]
-    }
-    unanswered = [ids for ids in sent if ids <= repeated]
-    assert repeated == set().union(*unanswered)
-    senders = [unique[min(ids)].resource["process.pid"] for ids in unanswered]
-    assert len(set(senders)) == len(senders) <= 2
+    spans, by_card = http_receiver.spans, defaultdict(list)
+    assert set(http_receiver.ids().values()) == {1}
     assert not [span for span in spans if "otelbridge.unfinished" in span.attributes]
     wanted = {span.parent_id for span in spans} | {link for span in spans for link in span.links}
     assert wanted - {None} <= {span.span_id for span in spans}
@@ -127,7 +117,7 @@ def test_every_span_arrives_once_through_a_rolling_restart(name, http_receiver):
     assert len({span.resource["process.pid"] for span in http_receiver.named("classify")}) > 2
     assert {span.resource["service.name"] for span in http_receiver.named("rank")} == {"ranker"}
     tokens = sum(
-        span.attributes["otelbridge.ticks.token"] for span in spans if span.name == "generate"
+        span.attributes["otelbridge.ticks.token"] for span in http_receiver.named("generate")
     )
     measured = [
         *http_receiver.points("otelbridge.tick.first"),
