@@ -35,9 +35,11 @@ lint: .venv/lint.stamp
 bench: .venv/test-integration.stamp
 	$(BIN)/python -m benchmarks.recording $(ARGS)
 
-dev: | $(BIN)/python
+dev: .venv/dev.stamp
+
+.venv/dev.stamp: $(BUILT_FROM) | $(BIN)/python
 	$(INSTALL) '.[test-integration,lint]'
-	touch .venv/package.stamp $(EXTRAS)
+	touch $@ .venv/package.stamp $(EXTRAS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -101,7 +101,7 @@ int append_line(PyObject *stream, const char *line, size_t size);
 
 /* history.c */
 bool remember_line(PyObject *queue, const char *line, size_t size, PyObject *resource);
-bool has_lines(PyObject *queue);
+Py_ssize_t queue_length(PyObject *queue);
 
 /* values.c */
 void bind_values(void);

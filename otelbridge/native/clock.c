@@ -34,10 +34,8 @@ static void measure_rate(uint64_t cycles, int64_t ns) {
 }
 
 int64_t read_clock(uint64_t cycles_before) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    int64_t ns = system_ns();
     uint64_t cycles = read_counter();
-    int64_t ns = (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
     if (!cycles) return ns;
 
     /* We can be ahead if the system has just slowed its clock. A larger lead is another clock, such

@@ -1,4 +1,4 @@
-/* `ticks`, which is the clock behind `time.perf_counter_ns`. Every caller holds the GIL.
+/* `ticks`, which is the clock behind `time.perf_counter_ns`. Its callers hold the GIL.
  *
  * Asking the system empties the processor's pipeline, which is a fifth of the cost of a span. So for
  * about 20 µs after each reading, `ticks` goes on from it by the time-stamp counter. It never runs
@@ -9,6 +9,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <time.h>
 
 #define RATE_BITS 28
 
@@ -23,6 +24,13 @@ typedef struct {
 extern Clock last_reading;
 void init_clock(void);
 int64_t read_clock(uint64_t cycles_before);
+
+/* Unlike `ticks`, this needs no GIL. */
+static inline int64_t system_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
 
 static inline uint64_t read_counter(void) {
 #ifdef __x86_64__

@@ -57,8 +57,6 @@ bool remember_line(PyObject *self, const char *line, size_t size, PyObject *reso
     return true;
 }
 
-bool has_lines(PyObject *self) { return ((LineQueue *)self)->lines; }
-
 static PyObject *queue_append(PyObject *self, PyObject *entry) {
     PyObject *line = entry, *resource = Py_None;
     char *bytes;
@@ -71,7 +69,7 @@ static PyObject *queue_append(PyObject *self, PyObject *entry) {
     return remember_line(self, bytes, (size_t)size, resource) ? Py_NewRef(Py_None) : NULL;
 }
 
-static Py_ssize_t queue_length(PyObject *self) {
+Py_ssize_t queue_length(PyObject *self) {
     return Py_MIN(((LineQueue *)self)->lines, ((LineQueue *)self)->most);
 }
 

@@ -37,10 +37,7 @@ static struct {
 } held[MAX_HELD];
 static _Atomic unsigned held_count;
 
-static time_t seconds(void) {
-    struct timespec now;
-    return clock_gettime(CLOCK_MONOTONIC, &now), now.tv_sec;
-}
+static time_t seconds(void) { return system_ns() / 1000000000; }
 
 static void hold(int file) {
     void *mapping = mmap(NULL, 1, PROT_NONE, MAP_SHARED, file, 0);

@@ -333,5 +333,5 @@ bool write_ended(PyObject *span, int64_t duration) {
 
 /* Whether the history holds only its latest lines. */
 bool is_bounded(PyObject *history) {
-    return IS_A(Recent, history) && !has_lines(SLOT(history, unexported_slot));
+    return IS_A(Recent, history) && !queue_length(SLOT(history, unexported_slot));
 }

@@ -164,9 +164,8 @@ def test_a_span_that_has_ended_keeps_nothing_large_alive(has_bridge, request):
 
     if has_bridge:
         request.getfixturevalue("seen")
-    timeline = (
-        Trainer(0) if has_bridge else Timeline(0)
-    )  # With no bridge, its history has no bound.
+    # With no bridge, a plain timeline's history has no bound.
+    timeline = Trainer(0) if has_bridge else Timeline(0)
     with timeline.span("a"):
         pass
     reference = weakref.ref(timeline)

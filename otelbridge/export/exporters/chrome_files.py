@@ -16,7 +16,7 @@ from otelbridge.export.exporter import Source, encoding
 from otelbridge.formats.chrome.runs import PlainLines
 from otelbridge.formats.chrome.series import ACTIVE_S, NOTABLE, TRACE, SeriesFile, files_in
 from otelbridge.formats.chrome.stream import ChromeStream, cut_back, file_bytes_for
-from otelbridge.journal import gil
+from otelbridge.journal import gil, reader
 from otelbridge.model import Sample, Span
 from otelbridge.notices import log
 
@@ -91,7 +91,7 @@ class ChromeFiles:
                 gil.yield_to_job()
                 events = list(stream.events(spans, samples, plain, gil.paced))
                 gil.yield_to_job()
-                stream.append(events, gil.paced)
+                stream.append(events, lambda data: gil.paced(reader.pieces(data)))
         except Exception:
             stream.close()
             if not files[-1].size:

@@ -6,16 +6,13 @@ It is the second event of a file that was written whole, and the last of one tha
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
-from itertools import pairwise
-from typing import Any
+from collections.abc import Iterable
 
 from msgspec import MsgspecError, Struct, json
 
 from otelbridge.formats.chrome import schema
 
 END_BYTES = 1 << 16  # An index lies within this many bytes of one end of its file.
-_PIECE = 8 << 10  # The events are searched in pieces, so that the job can run in between.
 _PREFIX = b'{"ph":"M","name":"%b",' % schema.INDEX.encode()
 _LINE = re.compile(rb"\n(%b.*\})" % re.escape(_PREFIX))
 # The search begins at the dot, because few other bytes of an event are dots.
@@ -32,12 +29,8 @@ class Index(Struct):
     def add_steps(self, numbers: Iterable[int]) -> None:
         self.steps = _widened(self.steps, numbers)
 
-    def add_steps_in(self, events: bytes, pace: Callable[..., Iterable[Any]] = iter) -> None:
-        bounds = [0]
-        while bounds[-1] < len(events):
-            bounds.append(events.find(b"\n", bounds[-1] + _PIECE) + 1 or len(events))
-        pieces = pace(pairwise(bounds))
-        self.add_steps(map(int, {n for piece in pieces for n in _STEP.findall(events, *piece)}))
+    def add_steps_in(self, events: bytes) -> None:
+        self.add_steps(map(int, set(_STEP.findall(events))))
 
     def add_times(self, times_ns: Iterable[int]) -> None:
         self.end_ns = _widened(self.end_ns, times_ns)

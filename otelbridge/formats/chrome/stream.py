@@ -57,10 +57,14 @@ class ChromeStream:
     ) -> Iterator[bytes]:
         return chain(self._encoder.spans(spans, plain, pace), self._encoder.samples(pace(samples)))
 
-    def append(self, events: Iterable[bytes], pace: Pace = iter) -> None:
+    def append(
+        self, events: Iterable[bytes], pieces: Callable[[bytes], Iterable[bytes]] | None = None
+    ) -> None:
+        """`pieces` cuts the events into whole lines for the index, and may pause between them."""
         # The job waits while these bytes are copied, so that happens only once.
         data = b"".join([*chain.from_iterable(zip(repeat(b",\n"), events)), _TAIL])
-        self._encoder.index.add_steps_in(data, pace)
+        for lines in pieces(data) if pieces else (data,):
+            self._encoder.index.add_steps_in(lines)
         self._put(data)
 
     def append_index(self) -> None:
